@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.28)
+project(Ferrule VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FERRULE_BUILDER "Build the builder and the command, which need libonnx" ON)
+option(FERRULE_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
+option(FERRULE_EXAMPLES "Build the examples and the C++ benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(FERRULE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+# The build tree is laid out as an installation is: libferrule.so finds its plugins in the folder `ferrule` beside it.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../lib $ORIGIN/lib $ORIGIN/../..)
+
+find_package(dlpack CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+include(cmake/FerrulePlugin.cmake)
+
+add_subdirectory(src)
+add_subdirectory(plugins)
+if(FERRULE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(FERRULE_EXAMPLES)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+endif()
+if(FERRULE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+install(DIRECTORY include/ferrule DESTINATION include)
+install(FILES LICENSE DESTINATION share/ferrule)

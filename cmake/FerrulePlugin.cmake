@@ -1,0 +1,39 @@
+# ferrule_add_plugin(NAME SOURCES file... [KERNELS file...])
+#
+# Builds libNAME.so, which exports one entry point and links nothing of Ferrule's. Each portable kernel file, say
+# my_op.kernel, becomes a header "my_op.kernel.h" that defines the FerruleModule kMyOpKernels.
+function(ferrule_add_plugin name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;KERNELS")
+  add_library(${name} MODULE ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE Ferrule::headers)
+  set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden
+                                           VISIBILITY_INLINES_HIDDEN ON)
+  # A unique symbol would keep the library mapped for ever; a fused multiply-add would make devices disagree.
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique> -ffp-contract=off)
+  set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/plugin.map)
+  target_link_options(${name} PRIVATE LINKER:--no-undefined LINKER:--version-script=${exports})
+
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name}_kernels)
+  file(MAKE_DIRECTORY ${folder})
+  target_include_directories(${name} SYSTEM PRIVATE ${folder})
+  foreach(kernel IN LISTS arg_KERNELS)
+    cmake_path(ABSOLUTE_PATH kernel)
+    cmake_path(GET kernel FILENAME file)
+    cmake_path(GET kernel STEM stem)
+    string(REGEX MATCHALL "[A-Za-z0-9]+" words ${stem})
+    set(variable k)
+    foreach(word IN LISTS words)
+      string(SUBSTRING ${word} 0 1 first)
+      string(SUBSTRING ${word} 1 -1 rest)
+      string(TOUPPER ${first} first)
+      string(APPEND variable ${first}${rest})
+    endforeach()
+    add_custom_command(
+      OUTPUT ${folder}/${file}.h
+      COMMAND Ferrule::embed ${kernel} ${variable}Kernels ${folder}/${file}.h
+      DEPENDS ${kernel} Ferrule::embed $<TARGET_NAME_IF_EXISTS:ferrule_runtime>
+      DEPFILE ${folder}/${file}.h.d
+      VERBATIM)
+    target_sources(${name} PRIVATE ${folder}/${file}.h)
+  endforeach()
+endfunction()

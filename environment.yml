@@ -1,0 +1,38 @@
+# What building Ferrule and running its demo need. `./dev` creates it in .dev/env.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx=14
+  - cmake=4
+  - ninja=1
+  - ccache=4
+  - python=3.12
+  - pip
+  - nanobind=2.12
+  - scikit-build-core=1
+  - cli11=2.7
+  - dlpack=1.3
+  - flatbuffers=25.12
+  - fmt=12
+  - libexif=0.6
+  - libhwy=1.4
+  - libjpeg-turbo=3
+  - libonnx=1.22
+  - libpng=1.6
+  - nlohmann_json=3.12
+  - onnxruntime-cpp=1.24=*cpu*
+  - xxhash=0.8
+  - zlib=1.3
+  - opencl-headers=2025
+  - ocl-icd=2.3
+  - pocl-cpu=7
+  - cuda-version=13.0 # the oldest driver that loads the kernels' PTX
+  - cuda-cudart-dev
+  - cuda-nvrtc-dev
+  - gtest=1.18
+  - numpy=2
+  - pillow=12
+  - scikit-image=0.26 # ships the demo's photograph
+  - pip:
+      - onnx>=1.22,<2

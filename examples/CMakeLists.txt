@@ -1,0 +1,5 @@
+ferrule_add_plugin(scale SOURCES scale/scale.cpp KERNELS scale/scale.kernel)
+ferrule_add_plugin(spots SOURCES spots/peaks.cpp KERNELS spots/peaks.kernel)
+
+add_executable(ultraface ultraface/ultraface.cpp)
+target_link_libraries(ultraface PRIVATE Ferrule::builder Ferrule::io)

@@ -1,0 +1,40 @@
+/// Building engines from ONNX models. Link `Ferrule::builder`. Failures throw `Error`.
+#pragma once
+
+#include <ferrule/engine.hpp>
+#include <ferrule/export.hpp>
+#include <ferrule/tensor.hpp>
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace ferrule {
+
+/// The shapes that a dynamic input takes. The engine refuses others, and tactics are timed at the typical one.
+struct ShapeRange {
+  Shape least;
+  Shape typical;
+  Shape most;
+};
+
+struct BuildOptions {
+  RuntimeOptions runtime = {};
+  /// "host", or a device's URI. The engine that is returned runs on the first.
+  std::vector<std::string> targets = {"host"};
+  std::map<std::string, ShapeRange> shapes = {};
+  /// Whether a node that no operator takes on a target may go to the delegate or the CPU. If not, it is an error.
+  bool fallback = true;
+  /// Whether to put the plugin libraries that the engine uses into its file.
+  bool embedPlugins = false;
+};
+
+FERRULE_API Engine build(const std::filesystem::path& model, const BuildOptions& options = {});
+
+/// From a serialized ModelProto, which can have no external data.
+FERRULE_API Engine build(std::span<const std::byte> model, const BuildOptions& options = {});
+
+}  // namespace ferrule

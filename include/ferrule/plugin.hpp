@@ -1,0 +1,115 @@
+/// Operators in C++: a thin, header-only layer over abi.h. An operator is a default-constructible struct with
+///
+///     static constexpr const char* kName = "domain::Name";
+///     static constexpr const char* kVersion = "2";           // optional; "1"
+///     void fields(FieldList&);                               // optional
+///     void setUp(const FerruleHost&);                        // optional; runs once the fields are set
+///     void prepare(std::span<const TensorView> constants);   // optional; runs once, at load
+///     void define(Definition&) const;
+///
+/// Any of them may throw. `FERRULE_PLUGIN_LIBRARY(A, B)` makes a library of operators.
+#pragma once
+
+#include <ferrule/abi.h>
+
+#include <ferrule/plugin/call.hpp>
+#include <ferrule/plugin/definition.hpp>
+#include <ferrule/plugin/fields.hpp>
+#include <ferrule/status.hpp>
+
+#include <array>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ferrule::plugin {
+
+using enum DataType;
+
+/// Holds what the ABI's tables of one operator point at.
+template <class Op>
+class OperatorTables {
+ public:
+  OperatorTables() {
+    const std::string_view full = Op::kName;
+    const size_t colons = full.rfind("::");
+    if (colons != std::string_view::npos) nameSpace_ = full.substr(0, colons);
+    name_ = full.substr(colons != std::string_view::npos ? colons + 2 : 0);
+    listFields(defaults_, fields_);
+    op_ = {fields_.described().data(), fields_.described().size(), create, destroy, define, prepare};
+    creator_ = {FERRULE_ABI_VERSION, nameSpace_.c_str(), name_.c_str(), "1", &op_, nullptr};
+    if constexpr (requires { Op::kVersion; }) creator_.version = Op::kVersion;
+  }
+  OperatorTables(const OperatorTables&) = delete;
+  OperatorTables& operator=(const OperatorTables&) = delete;
+
+  const FerruleCreator& creator() const { return creator_; }
+
+ private:
+  static void listFields(Op& op, FieldList& list) {
+    if constexpr (requires { &Op::fields; }) op.fields(list);
+  }
+
+  static FerruleStatus create(const FerruleHost* host, const FerruleField* values, void** instance) {
+    return catchStatus([&] {
+      auto op = std::make_unique<Op>();
+      FieldList list(values);
+      listFields(*op, list);
+      if constexpr (requires { &Op::setUp; }) op->setUp(*host);
+      *instance = op.release();
+    });
+  }
+
+  static void destroy(void* instance) { delete static_cast<Op*>(instance); }
+
+  static FerruleStatus define(const void* instance, FerruleDefinition* abi) {
+    return catchStatus([&] {
+      Definition definition(*abi);
+      static_cast<const Op*>(instance)->define(definition);
+    });
+  }
+
+  static FerruleStatus prepare(void* instance, const DLTensor* inputs, size_t count) {
+    return catchStatus([&] {
+      if constexpr (requires { &Op::prepare; }) {
+        const std::vector<TensorView> constants(inputs, inputs + count);
+        static_cast<Op*>(instance)->prepare(constants);
+      }
+    });
+  }
+
+  std::string nameSpace_;
+  std::string name_;
+  Op defaults_{};
+  FieldList fields_;
+  FerruleOperator op_{};
+  FerruleCreator creator_{};
+};
+
+/// For a library's table, or for `PluginRegistry::registerCreator` in a program that holds the operator itself.
+template <class Op>
+const FerruleCreator& creatorOf() {
+  static const OperatorTables<Op> tables;
+  return tables.creator();
+}
+
+/// NULL if an operator's defaults could not be made.
+template <class... Ops>
+const FerruleLibrary* libraryOf() noexcept {
+  try {
+    static const std::array creators{&creatorOf<Ops>()...};
+    static const FerruleLibrary library{FERRULE_ABI_VERSION, creators.data(), creators.size(), nullptr};
+    return &library;
+  } catch (...) {
+    return nullptr;
+  }
+}
+
+}  // namespace ferrule::plugin
+
+#define FERRULE_PLUGIN_LIBRARY(...)                         \
+  extern "C" const FerruleLibrary* ferrulePluginLibrary() { \
+    return ::ferrule::plugin::libraryOf<__VA_ARGS__>();     \
+  }

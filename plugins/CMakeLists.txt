@@ -1,0 +1,49 @@
+find_package(hwy CONFIG REQUIRED)
+find_package(OpenCLHeaders CONFIG REQUIRED)
+find_path(CUDA_INCLUDE_DIR cuda.h PATH_SUFFIXES targets/x86_64-linux/include targets/sbsa-linux/include REQUIRED)
+find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
+find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
+
+# Whatever loads libferrule.so needs these too.
+add_custom_target(ferrule_plugins)
+
+function(ferrule_bundle target folder)
+  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferrule/${folder})
+  install(TARGETS ${target} LIBRARY DESTINATION lib/ferrule/${folder})
+  add_dependencies(ferrule_plugins ${target})
+endfunction()
+
+foreach(scheme cpu opencl cuda)
+  file(GLOB sources CONFIGURE_DEPENDS transports/${scheme}/*.cpp)
+  add_library(ferrule_${scheme} MODULE ${sources})
+  target_link_libraries(ferrule_${scheme} PRIVATE Ferrule::runtime)
+  ferrule_bundle(ferrule_${scheme} transports)
+endforeach()
+target_link_libraries(ferrule_cpu PRIVATE $<COMPILE_ONLY:hwy::hwy> Threads::Threads)
+target_link_libraries(ferrule_opencl PRIVATE OpenCL::Headers)
+target_include_directories(ferrule_cuda SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+add_dependencies(ferrule_embed ferrule_cpu ferrule_opencl ferrule_cuda)
+
+file(GLOB sources CONFIGURE_DEPENDS ops/*.cpp ops/*/*.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS ops/*/*.kernel)
+ferrule_add_plugin(ferrule_ops SOURCES ${sources} KERNELS ${kernels})
+target_include_directories(ferrule_ops PRIVATE ops)
+target_link_libraries(ferrule_ops PRIVATE hwy::hwy hwy::hwy_contrib)
+# These targets add no instruction that the operators use to the one below them.
+target_compile_definitions(ferrule_ops PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+ferrule_bundle(ferrule_ops plugins)
+
+set(host ${PROJECT_SOURCE_DIR}/hosts/onnxruntime)
+file(GLOB sources CONFIGURE_DEPENDS delegates/onnxruntime/*.cpp)
+ferrule_add_plugin(ferrule_onnxruntime SOURCES ${sources} ${host}/guest_op.cpp)
+target_include_directories(ferrule_onnxruntime PRIVATE ${host})
+target_include_directories(ferrule_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(ferrule_onnxruntime PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(ferrule_onnxruntime PRIVATE LINKER:-z,nodelete)
+ferrule_bundle(ferrule_onnxruntime plugins)
+
+file(REAL_PATH ${ONNXRUNTIME_LIBRARY} onnxruntime)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferrule)
+file(CREATE_LINK ${onnxruntime} ${PROJECT_BINARY_DIR}/lib/ferrule/libonnxruntime.so.1 SYMBOLIC)
+install(PROGRAMS ${onnxruntime} DESTINATION lib/ferrule RENAME libonnxruntime.so.1)

@@ -1,0 +1,152 @@
+/// The delegate that gives a part of a model to ONNX Runtime, as one session.
+#include <ferrule/abi.h>
+#include <onnxruntime_session_options_config_keys.h>
+#include <ferrule/data_type.hpp>
+#include <ferrule/status.hpp>
+
+#include <array>
+#include <deque>
+#include <memory_resource>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "guest_op.hpp"
+#include "ort_api.hpp"
+#include "runtime.hpp"
+
+namespace ferrule::ort {
+namespace {
+
+/// Names that outlive the call that brought them, as the C strings that ONNX Runtime takes.
+class Names {
+ public:
+  Names(const char* const* names, size_t count) : texts_(names, names + count) {
+    for (const std::string& text : texts_) pointers_.push_back(text.c_str());
+  }
+
+  const char* const* data() const { return pointers_.data(); }
+  size_t size() const { return pointers_.size(); }
+
+ private:
+  std::vector<std::string> texts_;
+  std::vector<const char*> pointers_;
+};
+
+/// OrtValues in the array that the C API takes. Those that are not null when it goes are released.
+struct Values : std::pmr::vector<OrtValue*> {
+  Values(const OrtApi& ortApi, size_t count, std::pmr::memory_resource* memory) : vector(count, memory), api(ortApi) {}
+  ~Values() {
+    for (OrtValue* value : *this) api.ReleaseValue(value);
+  }
+  Values(const Values&) = delete;
+  Values& operator=(const Values&) = delete;
+
+  const OrtApi& api;
+};
+
+class Session {
+ public:
+  explicit Session(const FerrulePart& part)
+      : runtime_(Runtime::open(part.runtime)),
+        api_(*runtime_.api),
+        inputs_(part.inputNames, part.inputCount),
+        outputs_(part.outputNames, part.outputCount),
+        weights_(api_, part.weightCount, std::pmr::get_default_resource()),
+        domain_(create(api_, api_.ReleaseCustomOpDomain, api_.CreateCustomOpDomain, FERRULE_GUEST_DOMAIN)),
+        session_(open(part)) {}
+
+  void run(const DLTensor* inputs, FerruleResult* results) const {
+    std::array<std::byte, 512> stack;
+    std::pmr::monotonic_buffer_resource arena(stack.data(), stack.size());
+    Values feeds(api_, inputs_.size(), &arena);
+    Values fetches(api_, outputs_.size(), &arena);
+    for (size_t i = 0; i < feeds.size(); ++i) feeds[i] = wrap(inputs[i]);
+    for (size_t i = 0; i < fetches.size(); ++i) {
+      FerruleResult& given = results[i];
+      if (given.data != nullptr)
+        fetches[i] = wrap(given.data, fromOnnx(given.type), {given.shape, given.shape + given.rank});
+    }
+    check(api_, api_.Run(session_.get(), runtime_.quietRun, inputs_.data(), feeds.data(), feeds.size(), outputs_.data(),
+                         fetches.size(), fetches.data()));
+    for (size_t i = 0; i < fetches.size(); ++i) {
+      if (results[i].data != nullptr) continue;
+      describe(api_, *fetches[i], results[i]);
+      results[i].owner = std::exchange(fetches[i], nullptr);
+      results[i].release = reinterpret_cast<void (*)(void*)>(api_.ReleaseValue);
+    }
+  }
+
+ private:
+  OrtValue* wrap(void* data, DataType type, std::span<const int64_t> shape) const {
+    size_t bytes = sizeOf(type);
+    for (const int64_t dim : shape) bytes *= dim;
+    return create(api_, api_.ReleaseValue, api_.CreateTensorWithDataAsOrtValue, runtime_.cpu, data, bytes, shape.data(),
+                  shape.size(), static_cast<ONNXTensorElementDataType>(type))
+        .release();
+  }
+
+  OrtValue* wrap(const DLTensor& tensor) const {
+    return wrap(tensor.data, fromDLPack(tensor.dtype), {tensor.shape, tensor.shape + tensor.ndim});
+  }
+
+  Owned<OrtSession> open(const FerrulePart& part) {
+    const auto options = create(api_, api_.ReleaseSessionOptions, api_.CreateSessionOptions);
+    const auto set = [&](const char* key, const char* value) {
+      check(api_, api_.AddSessionConfigEntry(options.get(), key, value));
+    };
+    check(api_, api_.SetIntraOpNumThreads(options.get(), part.threads));
+    check(api_, api_.SetSessionLogSeverityLevel(options.get(), kLogLevel));
+    set(kOrtSessionOptionsConfigLoadModelFormat, "ONNX");
+    if (part.alone == 0) set(kOrtSessionOptionsConfigForceSpinningStop, "1");
+    // An engine's weights are all in its file. Nothing can be opened below a device, whatever path a tensor names.
+    set(kOrtSessionOptionsModelExternalInitializersFileFolderPath, "/dev/null");
+
+    std::vector<const char*> names(part.weightCount);
+    for (size_t i = 0; i < names.size(); ++i) {
+      names[i] = part.weights[i].name;
+      weights_[i] = wrap(part.weights[i].tensor);
+    }
+    check(api_, api_.AddExternalInitializers(options.get(), names.data(), weights_.data(), names.size()));
+
+    std::unique_lock lock(runtime_.customDomains, std::defer_lock);
+    for (const FerruleGuest* guest : std::span(part.guests, part.guestCount)) {
+      check(api_, api_.CustomOpDomain_Add(domain_.get(), &guests_.emplace_back(api_, *guest, part.threads)));
+    }
+    if (!guests_.empty()) {
+      check(api_, api_.AddCustomOpDomain(options.get(), domain_.get()));
+      lock.lock();
+    }
+    return create(api_, api_.ReleaseSession, api_.CreateSessionFromArray, runtime_.env, part.model, part.modelSize,
+                  options.get());
+  }
+
+  Runtime& runtime_;
+  const OrtApi& api_;
+  Names inputs_;
+  Names outputs_;
+  Values weights_;
+  std::deque<GuestOp> guests_;
+  Owned<OrtCustomOpDomain> domain_;
+  Owned<OrtSession> session_;
+};
+
+constexpr FerruleDelegate kDelegate{
+    [](const FerruleHost* /*host*/, const FerrulePart* part, void** instance) {
+      return catchStatus([&] { *instance = new Session(*part); });
+    },
+    [](void* instance) { delete static_cast<Session*>(instance); },
+    [](const void* instance, const DLTensor* inputs, FerruleResult* outputs) {
+      return catchStatus([&] { static_cast<const Session*>(instance)->run(inputs, outputs); });
+    }};
+constexpr FerruleCreator kCreator{FERRULE_ABI_VERSION, "ferrule", "onnxruntime", "1", nullptr, &kDelegate};
+constexpr std::array kCreators{&kCreator};
+constexpr FerruleLibrary kLibrary{FERRULE_ABI_VERSION, kCreators.data(), kCreators.size(), nullptr};
+
+}  // namespace
+}  // namespace ferrule::ort
+
+const FerruleLibrary* ferrulePluginLibrary() {
+  return &ferrule::ort::kLibrary;
+}

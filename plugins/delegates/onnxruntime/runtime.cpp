@@ -1,0 +1,48 @@
+#include "runtime.hpp"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "ort_api.hpp"
+
+namespace ferrule::ort {
+namespace {
+
+std::filesystem::path packagedLibrary() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&packagedLibrary), &self);
+  return std::filesystem::path(self.dli_fname).parent_path().parent_path() / "libonnxruntime.so.1";
+}
+
+const OrtApi& loadApi(const std::filesystem::path& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw std::runtime_error(std::string("cannot open ONNX Runtime: ") + dlerror());
+  const auto getBase = reinterpret_cast<decltype(&OrtGetApiBase)>(dlsym(library, "OrtGetApiBase"));
+  const OrtApi* api = getBase != nullptr ? getBase()->GetApi(kApiVersion) : nullptr;
+  if (api != nullptr) return *api;
+  dlclose(library);
+  throw std::runtime_error(path.string() + " is not ONNX Runtime 1.17 or later");
+}
+
+}  // namespace
+
+Runtime& Runtime::open(const char* path) {
+  static std::mutex mutex;
+  static auto& opened = *new std::map<const OrtApi*, Runtime>;
+  const std::filesystem::path library = path != nullptr ? std::filesystem::absolute(path) : packagedLibrary();
+  const OrtApi& api = loadApi(library);
+  const std::scoped_lock lock(mutex);
+  Runtime& runtime = opened[&api];
+  if (runtime.api != nullptr) return runtime;
+  check(api, api.CreateEnv(ORT_LOGGING_LEVEL_ERROR, "ferrule", &runtime.env));
+  check(api, api.CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &runtime.cpu));
+  check(api, api.CreateRunOptions(&runtime.quietRun));
+  check(api, api.RunOptionsSetRunLogSeverityLevel(runtime.quietRun, kLogLevel));
+  runtime.api = &api;
+  return runtime;
+}
+
+}  // namespace ferrule::ort

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <ferrule/plugin.hpp>
+
+#include <cstdint>
+
+namespace ferrule::ops {
+
+/// ONNX's NonMaxSuppression: see docs/operators.md.
+class NonMaxSuppression {
+ public:
+  static constexpr const char* kName = "NonMaxSuppression";
+
+  void fields(plugin::FieldList& field) { field("center_point_box", centered_); }
+  void setUp(const FerruleHost& host) const;
+  void define(plugin::Definition& op) const;
+
+ private:
+  void runOnCpu(const plugin::Call& call) const;
+
+  int64_t centered_ = 0;
+};
+
+}  // namespace ferrule::ops

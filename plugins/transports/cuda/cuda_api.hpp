@@ -1,0 +1,70 @@
+/// The CUDA driver, opened at run time.
+#pragma once
+
+#include <cuda.h>
+#include <ferrule/error.hpp>
+#include <ferrule/shared_object.hpp>
+
+#include <string>
+
+namespace ferrule::cuda {
+
+struct Api {
+  SharedObject library = SharedObject::driver("libcuda.so.1");
+  FERRULE_IMPORT(library, cuCtxPopCurrent);
+  FERRULE_IMPORT(library, cuCtxPushCurrent);
+  FERRULE_IMPORT(library, cuCtxSynchronize);
+  FERRULE_IMPORT(library, cuDeviceGet);
+  FERRULE_IMPORT(library, cuDeviceGetAttribute);
+  FERRULE_IMPORT(library, cuDeviceGetCount);
+  FERRULE_IMPORT(library, cuDeviceGetName);
+  FERRULE_IMPORT(library, cuDevicePrimaryCtxRetain);
+  FERRULE_IMPORT(library, cuDriverGetVersion);
+  FERRULE_IMPORT(library, cuFuncGetAttribute);
+  FERRULE_IMPORT(library, cuFuncGetParamInfo);
+  FERRULE_IMPORT(library, cuFuncSetAttribute);
+  FERRULE_IMPORT(library, cuGetErrorName);
+  FERRULE_IMPORT(library, cuInit);
+  FERRULE_IMPORT(library, cuLaunchKernel);
+  FERRULE_IMPORT(library, cuMemAlloc);
+  FERRULE_IMPORT(library, cuMemFree);
+  FERRULE_IMPORT(library, cuMemcpyDtoDAsync);
+  FERRULE_IMPORT(library, cuMemcpyDtoHAsync);
+  FERRULE_IMPORT(library, cuMemcpyHtoDAsync);
+  FERRULE_IMPORT(library, cuModuleGetFunction);
+  FERRULE_IMPORT(library, cuModuleLoadDataEx);
+  FERRULE_IMPORT(library, cuStreamCreate);
+  FERRULE_IMPORT(library, cuStreamDestroy);
+  FERRULE_IMPORT(library, cuStreamSynchronize);
+};
+
+inline const Api& api() {
+  static const Api& loaded = *new Api;
+  return loaded;
+}
+
+inline std::string nameOf(CUresult result) {
+  const char* name = nullptr;
+  return api().cuGetErrorName(result, &name) == CUDA_SUCCESS ? name : "CUDA error " + std::to_string(result);
+}
+
+inline void check(CUresult result, const char* what) {
+  if (result != CUDA_SUCCESS) throw Error(ErrorCode::kDevice, std::string(what) + " failed with " + nameOf(result));
+}
+
+/// Makes a context current, and gives the thread its own back. If that fails, the next call reports it.
+class ContextScope {
+ public:
+  explicit ContextScope(CUcontext context) noexcept : pushed_(api().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+  ~ContextScope() {
+    CUcontext popped = nullptr;
+    if (pushed_) api().cuCtxPopCurrent(&popped);
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  bool pushed_;
+};
+
+}  // namespace ferrule::cuda

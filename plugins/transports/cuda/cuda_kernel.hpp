@@ -1,0 +1,51 @@
+#pragma once
+
+#include <ferrule/device.hpp>
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cuda_api.hpp"
+#include "nvrtc.hpp"
+
+namespace ferrule::cuda {
+
+/// The compiler whose cubins the installed driver loads, or null.
+const Nvrtc* driversCompiler();
+
+/// The driver's major CUDA version.
+int driverMajor();
+
+class Kernel final : public transport::Kernel {
+ public:
+  Kernel(CUcontext context, CUfunction function, const transport::LaunchLimits& limits);
+
+  transport::LaunchLimits limits() const override { return limits_; }
+  void checkArgs(std::span<const transport::KernelArg> args) const override;
+
+  /// The context must be current.
+  void launch(const transport::LaunchGeometry& geometry, std::span<const transport::KernelArg> args, CUstream stream);
+
+ private:
+  CUcontext context_;
+  CUfunction function_;
+  transport::LaunchLimits limits_;
+  uint32_t sharedMemAllowed_ = 0;
+  std::vector<void*> params_;
+};
+
+class Module final : public transport::Module {
+ public:
+  /// Tries the cubin, then the PTX, which an older driver refuses, then the source.
+  Module(const transport::KernelCode& code, CUcontext context, const transport::TransportInfo& info);
+
+  std::unique_ptr<transport::Kernel> kernel(const std::string& name) const override;
+
+ private:
+  CUcontext context_;
+  CUmodule module_ = nullptr;  ///< Never unloaded, as its device is never closed.
+  transport::LaunchLimits limits_;
+};
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,60 @@
+#include "nvrtc.hpp"
+
+#include <ferrule/error.hpp>
+#include <ferrule/log.hpp>
+
+#include <map>
+#include <mutex>
+
+namespace ferrule::cuda {
+
+const Nvrtc* Nvrtc::find(int major) {
+  static std::mutex mutex;
+  static auto& found = *new std::map<int, std::unique_ptr<Nvrtc>>;
+  const std::scoped_lock lock(mutex);
+  const auto [entry, isNew] = found.try_emplace(major);
+  try {
+    if (isNew) entry->second.reset(new Nvrtc(major));
+  } catch (const Error& error) {
+    log(LogLevel::kInfo, std::string("NVRTC is absent: ") + error.what());
+  }
+  return entry->second.get();
+}
+
+std::string Nvrtc::toPtx(const transport::KernelCode& code) const {
+  const std::string ptx = compile(code, "compute_75", nvrtcGetPTXSize, nvrtcGetPTX);
+  return ptx.substr(0, ptx.find('\0'));
+}
+
+std::string Nvrtc::toCubin(const transport::KernelCode& code, const std::string& architecture) const {
+  return compile(code, architecture, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+}
+
+std::string Nvrtc::compile(const transport::KernelCode& code, const std::string& architecture,
+                           decltype(&::nvrtcGetPTXSize) getSize, decltype(&::nvrtcGetPTX) get) const {
+  const auto check = [&](nvrtcResult result) {
+    if (result != NVRTC_SUCCESS)
+      throw Error(ErrorCode::kCompilation, std::string("NVRTC: ") + nvrtcGetErrorString(result));
+  };
+  nvrtcProgram program = nullptr;
+  check(nvrtcCreateProgram(&program, transport::withPrelude(code).c_str(), "kernels.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(nvrtcDestroyProgram)> owner(&program, nvrtcDestroyProgram);
+  const auto fetch = [&](auto sizeOf, auto read) {
+    size_t size = 0;
+    check(sizeOf(program, &size));
+    std::string bytes(size, '\0');
+    check(read(program, bytes.data()));
+    return bytes;
+  };
+
+  const std::string target = "--gpu-architecture=" + architecture;
+  const std::array options{target.c_str(), "--std=c++17", "--disable-warnings"};
+  if (nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) != NVRTC_SUCCESS) {
+    const std::string messages = fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog);
+    throw Error(ErrorCode::kCompilation,
+                code.name + " does not compile for " + architecture + ":\n" + messages.substr(0, messages.find('\0')));
+  }
+  return fetch(getSize, get);
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,26 @@
+find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/core.cpp src/arrays.cpp)
+target_compile_definitions(_core PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(_core PRIVATE Ferrule::runtime)
+nanobind_add_module(_builder NB_SUPPRESS_WARNINGS NB_DOMAIN ferrule src/builder.cpp)
+target_link_libraries(_builder PRIVATE Ferrule::builder)
+
+# build/python holds an importable package whose sources are links to these.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/ferrule)
+set_target_properties(_core _builder PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS ferrule/*.py ferrule/*.pyi ferrule/py.typed)
+foreach(source IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin ${PROJECT_SOURCE_DIR}/include)
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()
+
+add_custom_target(ferrule_python)
+add_dependencies(ferrule_python _core _builder ferrule_plugins)
+if(SKBUILD)
+  install(TARGETS _core _builder LIBRARY DESTINATION .)
+endif()

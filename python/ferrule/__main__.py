@@ -1,0 +1,13 @@
+"""The `ferrule` command, which is a native program inside the package."""
+
+import os
+import sys
+
+
+def main() -> None:
+    program = os.path.join(os.path.dirname(__file__), "bin", "ferrule")
+    os.execv(program, ["ferrule", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""The package's functions."""
+
+from __future__ import annotations
+
+from ferrule import _core
+from ferrule._arguments import fields_of, ranges_of, runtime_options, source_of
+from ferrule._errors import InvalidArgumentError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from ferrule._arguments import Model, Path, Plugins, Shapes
+
+
+def build(
+    model: Model,
+    target: str | Sequence[str] = "host",
+    plugins: Plugins = None,
+    *,
+    shapes: Shapes | None = None,
+    fallback: bool = True,
+    embed_plugins: bool = False,
+    threads: int | None = None,
+    onnxruntime: Path | None = None,
+) -> _core.Engine:
+    """Builds an engine from an ONNX model: a path, bytes or a ModelProto.
+
+    `target` is "host", a device's URI, or a list of those; the engine that is returned runs on the first. `shapes` gives
+    dynamic inputs one shape, or their (least, typical, most). Without `fallback`, a node that no operator takes on a
+    target is an error. `embed_plugins` puts the plugin libraries that the engine uses into its file.
+    """
+    from ferrule import _builder
+
+    targets = list(target) if isinstance(target, list | tuple) else [target]
+    if not all(isinstance(each, str) for each in targets):
+        raise InvalidArgumentError(f'a target is "host" or a device\'s URI, not {target!r}')
+    runtime = runtime_options(plugins, threads, onnxruntime)
+    source = source_of(model, "a model")
+    return _builder.build(
+        source, runtime, [str(t) for t in targets], ranges_of(shapes), bool(fallback), bool(embed_plugins)
+    )
+
+
+def load(
+    engine: Path | bytes,
+    plugins: Plugins = None,
+    device: str | None = None,
+    threads: int | None = None,
+    allow_code: bool = False,
+    *,
+    onnxruntime: Path | None = None,
+) -> _core.Engine:
+    """Loads an engine for `device`, by default for the first of its targets that this machine has.
+
+    The file is data: its own libraries, kernels and formulas are used only with `allow_code`.
+    """
+    runtime = runtime_options(plugins, threads, onnxruntime)
+    return _core.load(source_of(engine, "an engine"), runtime, device or "", allow_code)
+
+
+def op(
+    name: str,
+    /,
+    *,
+    plugins: Plugins = None,
+    plugin_version: str | int | None = None,
+    tactic: str | None = None,
+    threads: int | None = None,
+    **fields: object,
+) -> _core.Operator:
+    """Gives the operator "Name" or "domain::Name" as a function of arrays. The other keywords are its fields."""
+    version = "" if plugin_version is None else str(plugin_version)
+    return _core.op(name, fields_of(fields), runtime_options(plugins, threads), version, tactic or "")
+
+
+def devices() -> dict[str, str]:
+    """The name of each device of this machine, by its URI. This opens the drivers."""
+    return _core.devices()

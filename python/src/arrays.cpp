@@ -1,0 +1,159 @@
+#include "arrays.hpp"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string_view.h>
+#include <ferrule/error.hpp>
+
+#include <memory>
+#include <string_view>
+#include <utility>
+
+namespace ferrule::python {
+namespace {
+
+/// The slow paths are written in Python.
+nb::object helper(const char* name) {
+  return nb::module_::import_("ferrule._arrays").attr(name);
+}
+
+/// An owner that lets go of Python's objects under the GIL, on whatever thread the last tensor ends.
+template <class Release>
+std::shared_ptr<void> pythonOwner(void* held, Release release) {
+  return {held, [release](void* object) {
+            const nb::gil_scoped_acquire gil;
+            release(object);
+          }};
+}
+
+DataType typeOfBuffer(const Py_buffer& view) {
+  std::string_view format = view.format != nullptr ? view.format : "B";
+  if (format.size() == 2 && std::string_view("@=<").find(format[0]) != std::string_view::npos) format.remove_prefix(1);
+  const auto isIn = [&](std::string_view codes) {
+    return format.size() == 1 && codes.find(format[0]) != std::string_view::npos;
+  };
+  const DLDataTypeCode code = isIn("efd")      ? kDLFloat
+                              : isIn("BHILQN") ? kDLUInt
+                              : isIn("bhilqn") ? kDLInt
+                              : isIn("?")      ? kDLBool
+                                               : kDLOpaqueHandle;
+  return fromDLPack({static_cast<uint8_t>(code), static_cast<uint8_t>(view.itemsize * 8), 1});
+}
+
+/// Absent where the buffer's type or strides are none that a tensor can have.
+Tensor fromBuffer(nb::handle array, bool writable, DataType asType = DataType::kNone) {
+  auto view = std::make_unique<Py_buffer>();
+  if (PyObject_GetBuffer(array.ptr(), view.get(), writable ? PyBUF_RECORDS : PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    return {};
+  }
+  const Py_buffer& buffer = *view;
+  auto owner = pythonOwner(view.release(), [](void* held) {
+    const std::unique_ptr<Py_buffer> done(static_cast<Py_buffer*>(held));
+    PyBuffer_Release(done.get());
+  });
+  const DataType type = asType != DataType::kNone ? asType : typeOfBuffer(buffer);
+  if (type == DataType::kNone) return {};
+  Shape shape(std::span(buffer.shape, buffer.ndim));
+  Shape strides = shape;
+  for (size_t axis = 0; buffer.strides != nullptr && axis < shape.size(); ++axis) {
+    if (buffer.strides[axis] % buffer.itemsize != 0) return {};
+    strides[axis] = buffer.strides[axis] / buffer.itemsize;
+  }
+  return Tensor(
+      {buffer.buf, kHost, buffer.ndim, toDLPack(type), &shape[0], buffer.strides != nullptr ? &strides[0] : nullptr, 0},
+      std::move(owner));
+}
+
+template <class Managed>
+Tensor consume(nb::handle capsule, const char* name, const char* usedName, bool writable) {
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  if (managed == nullptr) throw nb::python_error();
+  if constexpr (requires { managed->flags; }) {
+    if (writable && (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0) return {};
+  }
+  PyCapsule_SetName(capsule.ptr(), usedName);
+  return Tensor(managed->dl_tensor, pythonOwner(managed, [](void* held) {
+                  auto* done = static_cast<Managed*>(held);
+                  if (done->deleter != nullptr) done->deleter(done);
+                }));
+}
+
+Tensor fromDLPackProducer(nb::handle array, const ImportOptions& options) {
+  const nb::object capsule = helper("to_capsule")(array, reinterpret_cast<uintptr_t>(options.stream));
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
+    return consume<DLManagedTensor>(capsule, "dltensor", "used_dltensor", options.writable);
+  }
+  return consume<DLManagedTensorVersioned>(capsule, "dltensor_versioned", "used_dltensor_versioned", options.writable);
+}
+
+/// Subclasses count, but importing NumPy to ask would cost every program that does not use it.
+bool isNumpy(nb::handle array) {
+  static PyTypeObject* seen = nullptr;
+  if (Py_TYPE(array.ptr()) == seen) return true;
+  for (PyTypeObject* type = Py_TYPE(array.ptr()); type != nullptr; type = type->tp_base) {
+    if (std::string_view(type->tp_name) == "numpy.ndarray") return (seen = type) != nullptr;
+  }
+  return false;
+}
+
+template <class Framework>
+nb::object toArray(const Tensor& tensor, DataType type) {
+  const DLDataType dtype = toDLPack(type);
+  const nb::capsule owner(new std::shared_ptr<void>(tensor.owner()),
+                          [](void* held) noexcept { delete static_cast<std::shared_ptr<void>*>(held); });
+  return nb::ndarray<Framework>(tensor.data(), tensor.shape().size(),
+                                reinterpret_cast<const size_t*>(tensor.shape().data()), owner, tensor.strides().data(),
+                                {dtype.code, dtype.bits, dtype.lanes}, tensor.device().device_type,
+                                tensor.device().device_id)
+      .cast();
+}
+
+}  // namespace
+
+Tensor toTensor(nb::handle array, const ImportOptions& options) {
+  if (Tensor viewed = PyObject_CheckBuffer(array.ptr()) != 0 ? fromBuffer(array, options.writable) : Tensor())
+    return viewed;
+  if (options.plainType == DataType::kNone && !options.writable) {
+    if (PyFloat_CheckExact(array.ptr())) return Tensor::scalar(static_cast<float>(PyFloat_AS_DOUBLE(array.ptr())));
+    if (int64_t integer = 0; PyLong_CheckExact(array.ptr()) && nb::try_cast(array, integer))
+      return Tensor::scalar(integer);
+  }
+  Tensor tensor;
+  if (nb::isinstance<Tensor>(array)) {
+    tensor = nb::cast<Tensor>(array);
+  } else if (!isNumpy(array) && nb::hasattr(array, "__dlpack__")) {
+    tensor = fromDLPackProducer(array, options);
+  } else {
+    const nb::tuple made(helper("to_plain_array")(array, nameOf(options.plainType), options.writable));
+    tensor = fromBuffer(made[0], options.writable, nb::cast<bool>(made[1]) ? DataType::kBFloat16 : DataType::kNone);
+  }
+  if (!tensor) throw Error(ErrorCode::kInvalidArgument, "an output's buffer must be a writable array of numbers");
+  return tensor;
+}
+
+nb::object toNumpy(const Tensor& tensor) {
+  if (!tensor.onHost()) return toNumpy(tensor.to("cpu://"));
+  if (tensor.type() != DataType::kBFloat16) return toArray<nb::numpy>(tensor, tensor.type());
+  return helper("as_bfloat16")(toArray<nb::numpy>(tensor, DataType::kUInt16));
+}
+
+nb::object toDLPackProducer(const Tensor& tensor) {
+  return toArray<nb::array_api>(tensor, tensor.type());
+}
+
+void OutputKind::notice(nb::handle array, const Tensor& tensor) {
+  if (isSettled_ || (convert_.is_valid() && tensor.onHost())) return;
+  if (isNumpy(array) || PyFloat_CheckExact(array.ptr()) || PyLong_CheckExact(array.ptr())) return;
+  isSettled_ = !tensor.onHost();
+  const nb::object found = helper("converter_for")(array.type(), !tensor.onHost());
+  if (!found.is_none()) convert_ = found;
+}
+
+nb::object OutputKind::convert(const Tensor& tensor, nb::handle buffer) const {
+  if (!buffer.is_valid()) return convert_.is_valid() ? convert_(tensor) : toNumpy(tensor);
+  if (nb::isinstance<Tensor>(buffer)) return nb::cast(tensor);
+  if (tensor.shape().empty() || std::cmp_equal(nb::len_hint(buffer), tensor.shape()[0])) return nb::borrow(buffer);
+  return buffer[nb::make_tuple(nb::slice(tensor.shape()[0]), nb::ellipsis())];
+}
+
+}  // namespace ferrule::python

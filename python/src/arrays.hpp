@@ -1,0 +1,41 @@
+/// Python's arrays as tensors, and back.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <ferrule/tensor.hpp>
+
+namespace ferrule::python {
+
+namespace nb = nanobind;
+
+struct ImportOptions {
+  bool writable = false;
+  /// The stream that will read a CUDA array; null is the default one.
+  void* stream = nullptr;
+  /// What a Python number or list becomes; by default int64 or float32.
+  DataType plainType = DataType::kNone;
+};
+
+/// Views `array` without a copy where it can. The tensor keeps the array alive.
+Tensor toTensor(nb::handle array, const ImportOptions& options = {});
+
+nb::object toNumpy(const Tensor& tensor);
+
+/// An object with `__dlpack__`.
+nb::object toDLPackProducer(const Tensor& tensor);
+
+/// Makes outputs of the same kind as a call's inputs.
+class OutputKind {
+ public:
+  /// The first array that is on a device decides; failing that, the first that is not NumPy's.
+  void notice(nb::handle array, const Tensor& tensor);
+
+  /// `buffer`, which may be null, is the array that the caller gave for this output.
+  nb::object convert(const Tensor& tensor, nb::handle buffer) const;
+
+ private:
+  nb::object convert_;
+  bool isSettled_ = false;
+};
+
+}  // namespace ferrule::python

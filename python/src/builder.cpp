@@ -1,0 +1,50 @@
+/// ferrule._builder: what needs libonnx, so that it is loaded only when a model is built.
+#include <nanobind/stl/array.h>
+#include <ferrule/builder.hpp>
+#include <ferrule/onnx.hpp>
+
+#include "arguments.hpp"
+
+namespace ferrule::python {
+namespace {
+
+using Ranges = std::map<std::string, std::array<std::vector<int64_t>, 3>>;
+
+Engine buildEngine(nb::handle model, const RuntimeOptions& runtime, const std::vector<std::string>& targets,
+                   const Ranges& shapes, bool fallback, bool embedPlugins) {
+  BuildOptions options{runtime, targets, {}, fallback, embedPlugins};
+  for (const auto& [name, range] : shapes) options.shapes[name] = {Shape(range[0]), Shape(range[1]), Shape(range[2])};
+  if (nb::isinstance<nb::bytes>(model)) {
+    return withoutGil([&, bytes = viewOf(nb::borrow<nb::bytes>(model))] { return build(bytes, options); });
+  }
+  return withoutGil([&, path = nb::cast<std::filesystem::path>(model)] { return build(path, options); });
+}
+
+template <class Make>
+nb::bytes modelBytes(const Make& make) {
+  const onnx::Model model = withoutGil(make);
+  return nb::bytes(model.data(), model.size());
+}
+
+}  // namespace
+}  // namespace ferrule::python
+
+NB_MODULE(_builder, module) {
+  using namespace ferrule;
+  using namespace ferrule::python;
+  module.def("build", buildEngine);
+  module.def("read", [](const std::filesystem::path& path) { return modelBytes([&] { return onnx::read(path); }); });
+  module.def("add_letterbox", [](const nb::bytes& model, const std::string& input, const std::string& image,
+                                 const Fields& fields) {
+    return modelBytes([&, view = viewOf(model)] { return onnx::addLetterbox(view, {input, image, fields}); });
+  });
+  module.def(
+      "add_nms",
+      [](const nb::bytes& model, const std::string& boxes, const std::string& scores, float score, float iou,
+         int64_t most, std::optional<int64_t> background, bool centered, bool normalized, bool classesFirst) {
+        const onnx::NmsOptions options{boxes, scores, score, iou, most, background, centered, normalized, classesFirst};
+        return modelBytes([&, view = viewOf(model)] { return onnx::addNms(view, options); });
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+      nb::arg());
+}

@@ -1,0 +1,237 @@
+/// ferrule._core: engines, operators and tensors. It links neither the builder nor protobuf.
+#include <nanobind/stl/string_view.h>
+#include <ferrule/operator.hpp>
+#include <ferrule/transport.hpp>
+
+#include <mutex>
+
+#include "arguments.hpp"
+#include "arrays.hpp"
+
+namespace ferrule::python {
+namespace {
+
+using namespace nb::literals;
+
+/// CUDA calls its default stream 0, where Ferrule's null means no stream; 1 is that stream's other name.
+void* streamOf(std::optional<uintptr_t> handle) {
+  return handle ? reinterpret_cast<void*>(std::max<uintptr_t>(*handle, 1)) : nullptr;  // NOLINT(*-int-to-ptr)
+}
+
+nb::tuple tupleOf(const Shape& shape) {
+  nb::list dims;
+  for (const int64_t dim : shape) dims.append(dim < 0 ? nb::none() : nb::int_(dim));
+  return nb::tuple(dims);
+}
+
+template <class Visit>
+void forEachItem(nb::handle mapping, const char* role, const Visit& visit) {
+  if (!nb::isinstance<nb::dict>(mapping) && !nb::hasattr(mapping, "keys")) {
+    throw Error(ErrorCode::kInvalidArgument,
+                std::string(role) + " must be a dict of arrays by name, not " + nb::inst_name(mapping).c_str());
+  }
+  const auto items =
+      nb::borrow<nb::dict>(nb::isinstance<nb::dict>(mapping) ? nb::borrow(mapping) : nb::dict().type()(mapping));
+  for (const auto [key, array] : items) {
+    const nb::str name(key);
+    visit(std::string_view(name.c_str()), array);
+  }
+}
+
+/// One call's arrays as tensors by position, and its results as arrays again.
+class EngineCall {
+ public:
+  EngineCall(const Engine& engine, nb::handle given, nb::handle outputs, void* stream)
+      : inputs(engine.inputs().size()), results(engine.outputs().size()), engine_(engine) {
+    forEachItem(given, "inputs", [&](std::string_view name, nb::handle array) {
+      const size_t index = engine.inputIndex(name);
+      inputs[index] = toTensor(array, {.stream = stream, .plainType = engine.inputs()[index].type});
+      kind_.notice(array, inputs[index]);
+    });
+    if (outputs.is_none()) return;
+    buffers.resize(results.size());
+    arrays_.resize(results.size());
+    forEachItem(outputs, "outputs", [&](std::string_view name, nb::handle array) {
+      const size_t index = engine.outputIndex(name);
+      buffers[index] = toTensor(array, {.writable = true, .stream = stream});
+      arrays_[index] = nb::borrow(array);
+    });
+  }
+
+  nb::dict finish() const {
+    nb::dict named;
+    for (size_t i = 0; i < results.size(); ++i) {
+      named[engine_.outputs()[i].name.c_str()] =
+          kind_.convert(results[i], arrays_.empty() ? nb::handle() : nb::handle(arrays_[i]));
+    }
+    return named;
+  }
+
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> buffers;
+  std::vector<Tensor> results;
+
+ private:
+  const Engine& engine_;
+  OutputKind kind_;
+  std::vector<nb::object> arrays_;
+};
+
+/// The GIL does not protect a context while it runs, and Python code expects no race.
+struct SharedContext {
+  explicit SharedContext(const Engine& from) : engine(from), context(from.context()) {}
+
+  template <class Body>
+  auto use(const Body& body) {
+    return withoutGil([&] {
+      const std::scoped_lock lock(mutex);
+      return body(context);
+    });
+  }
+
+  Engine engine;
+  Context context;
+  std::mutex mutex;
+};
+
+nb::object callOperator(const Operator& op, const nb::args& arrays, nb::handle out, std::optional<uintptr_t> handle) {
+  void* stream = streamOf(handle);
+  OutputKind kind;
+  std::vector<Tensor> inputs;
+  inputs.reserve(arrays.size());
+  for (const nb::handle array : arrays) {
+    inputs.push_back(array.is_none() ? Tensor() : toTensor(array, {.stream = stream}));
+    if (inputs.back()) kind.notice(array, inputs.back());
+  }
+  const bool isSeveral = nb::isinstance<nb::tuple>(out) || nb::isinstance<nb::list>(out);
+  const nb::tuple given = out.is_none() ? nb::tuple() : isSeveral ? nb::tuple(out) : nb::make_tuple(out);
+  std::vector<Tensor> buffers;
+  for (const nb::handle array : given) buffers.push_back(array.is_none() ? Tensor() : toTensor(array, {true, stream}));
+
+  const std::vector<Tensor> results = withoutGil([&] { return op(inputs, buffers, stream); });
+  const auto convert = [&](size_t i) {
+    return kind.convert(results[i], i < buffers.size() && buffers[i] ? given[i] : nb::handle());
+  };
+  if (results.size() == 1) return convert(0);
+  nb::list converted;
+  for (size_t i = 0; i < results.size(); ++i) converted.append(convert(i));
+  return nb::tuple(converted);
+}
+
+void bindTensor(nb::module_& module) {
+  const auto uriOf = [](const Tensor& tensor) { return transport::openDevice(tensor.device()).info().uri; };
+  nb::class_<Tensor>(module, "Tensor", "An array on any of Ferrule's devices.")
+      .def(
+          "__init__", [](Tensor* self, nb::handle array) { new (self) Tensor(toTensor(array)); }, "array"_a,
+          "Views an array, without a copy where it can.")
+      .def_prop_ro("shape", [](const Tensor& tensor) { return tupleOf(tensor.shape()); })
+      .def_prop_ro("dtype", [](const Tensor& tensor) { return nameOf(tensor.type()); })
+      .def_prop_ro("device", uriOf)
+      .def("to", &Tensor::to, "device"_a, nb::call_guard<nb::gil_scoped_release>(), "Copies to the device of that URI.")
+      .def(
+          "numpy", [](const Tensor& tensor) { return toNumpy(withoutGil([&] { return tensor.to("cpu://"); })); },
+          "Copies into a NumPy array.")
+      .def("__dlpack__",
+           [](const Tensor& tensor, const nb::kwargs& options) {
+             return toDLPackProducer(tensor).attr("__dlpack__")(**options);
+           })
+      .def("__dlpack_device__",
+           [](const Tensor& tensor) {
+             return nb::make_tuple(static_cast<int>(tensor.device().device_type), tensor.device().device_id);
+           })
+      .def("__repr__", [uriOf](const Tensor& tensor) {
+        return "<ferrule.Tensor " + std::string(nameOf(tensor.type())) + " " + toString(tensor.shape()) + " on " +
+               uriOf(tensor) + ">";
+      });
+}
+
+void bindEngine(nb::module_& module) {
+  const auto specsOf = [](const std::vector<TensorSpec>& specs) {
+    const nb::object make = nb::module_::import_("ferrule._arrays").attr("TensorSpec");
+    nb::dict named;
+    for (const auto& [name, type, shape] : specs)
+      named[name.c_str()] = make(nameOf(type), shape ? nb::object(tupleOf(*shape)) : nb::none());
+    return named;
+  };
+  nb::class_<SharedContext>(module, "Context", "The buffers and the stream of one thread's runs.")
+      .def(
+          "run",
+          [](SharedContext& self, nb::handle inputs, nb::handle outputs, std::optional<uintptr_t> handle) {
+            EngineCall call(self.engine, inputs, outputs, streamOf(handle));
+            self.use([&](Context& context) { context.run(call.inputs, call.buffers, call.results, streamOf(handle)); });
+            return call.finish();
+          },
+          "inputs"_a, "outputs"_a = nb::none(), "stream"_a = nb::none(),
+          "Runs, writing into the arrays in `outputs`. With a stream's handle, it may return before the device is "
+          "done.")
+      .def(
+          "synchronize", [](SharedContext& self) { self.use([](Context& context) { context.synchronize(); }); },
+          "Waits for the enqueued runs, and raises a fault that one of them reported.")
+      .def_prop_ro("memory_bytes", [](SharedContext& self) {
+        return self.use([](Context& context) { return context.memoryBytes(); });
+      });
+
+  nb::class_<Engine>(module, "Engine", "A model that is ready to run on one device. Immutable and thread-safe.")
+      .def_prop_ro("inputs", [specsOf](const Engine& engine) { return specsOf(engine.inputs()); })
+      .def_prop_ro("outputs", [specsOf](const Engine& engine) { return specsOf(engine.outputs()); })
+      .def_prop_ro("device", &Engine::device)
+      .def("save", &Engine::save, "path"_a, nb::call_guard<nb::gil_scoped_release>(),
+           "Writes the engine's file atomically.")
+      .def("__bytes__", [](const Engine& engine) { return nb::bytes(engine.bytes().data(), engine.bytes().size()); })
+      .def("context", [](const Engine& engine) { return new SharedContext(engine); })
+      .def(
+          "run",
+          [](const Engine& engine, nb::handle inputs) {
+            EngineCall call(engine, inputs, nb::none(), nullptr);
+            withoutGil([&] { engine.run(call.inputs, call.results); });
+            return call.finish();
+          },
+          "inputs"_a, "Runs on a dict of arrays, and gives a dict of new ones in the model's output order.");
+
+  nb::class_<RuntimeOptions>(module, "RuntimeOptions")
+      .def(nb::init<std::vector<std::filesystem::path>, int, std::filesystem::path>());
+  module.def("load",
+             [](const nb::bytes& bytes, const RuntimeOptions& runtime, const std::string& device, bool allowCode) {
+               return withoutGil([&, view = viewOf(bytes)] { return load(view, {runtime, device, allowCode}); });
+             });
+  module.def("load", [](const std::filesystem::path& path, const RuntimeOptions& runtime, const std::string& device,
+                        bool allowCode) {
+    return withoutGil([&] { return load(path, {runtime, device, allowCode}); });
+  });
+}
+
+void raiseInPython(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object make = nb::module_::import_("ferrule._errors").attr("from_code");
+    const nb::object raised = make(static_cast<int>(error.code()), nb::bytes(error.what()));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  }
+}
+
+}  // namespace
+}  // namespace ferrule::python
+
+NB_MODULE(_core, module) {
+  using namespace ferrule;
+  using namespace ferrule::python;
+  nb::register_exception_translator(raiseInPython);
+  module.attr("version") = FERRULE_VERSION;
+  bindTensor(module);
+  bindEngine(module);
+
+  nb::class_<Operator>(module, "Operator", "One operator, which runs on the device of its inputs.")
+      .def("__call__", callOperator, "inputs"_a, "out"_a = nb::none(), "stream"_a = nb::none());
+  module.def("op", [](const std::string& name, const Fields& fields, const RuntimeOptions& runtime,
+                      const std::string& version, const std::string& tactic) {
+    PluginRegistry registry;
+    for (const auto& path : runtime.plugins) registry.loadLibraryOrThrow(path);
+    return Operator(name, fields, {version, tactic, runtime.threads, &registry});
+  });
+  module.def("devices", [] {
+    nb::dict names;
+    for (const auto& info : withoutGil(transport::getAllTransports)) names[info.uri.c_str()] = info.name;
+    return names;
+  });
+}

@@ -1,0 +1,75 @@
+find_package(flatbuffers CONFIG REQUIRED)
+find_library(XXHASH_LIBRARY libxxhash.a REQUIRED)
+
+add_library(ferrule_headers INTERFACE)
+add_library(Ferrule::headers ALIAS ferrule_headers)
+target_include_directories(ferrule_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(ferrule_headers INTERFACE dlpack::dlpack)
+target_compile_features(ferrule_headers INTERFACE cxx_std_20)
+
+# The headers under src/, for Ferrule's own libraries and programs.
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+add_library(ferrule_internal INTERFACE)
+target_include_directories(ferrule_internal INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(ferrule_internal SYSTEM INTERFACE ${generated})
+target_link_libraries(ferrule_internal INTERFACE fmt::fmt)
+
+add_custom_command(
+  OUTPUT ${generated}/format_generated.h
+  COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --gen-object-api -o ${generated}
+          ${CMAKE_CURRENT_SOURCE_DIR}/engine/format.fbs
+  DEPENDS engine/format.fbs
+  VERBATIM)
+
+set(prelude ${PROJECT_SOURCE_DIR}/include/ferrule/kernel.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude})
+file(READ ${prelude} prelude_text)
+file(CONFIGURE OUTPUT ${generated}/kernel_prelude.inc CONTENT [[R"prelude(@prelude_text@)prelude"]] @ONLY)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS core/*.cpp registry/*.cpp transport/*.cpp engine/*.cpp)
+add_library(ferrule_runtime SHARED ${runtime_sources} ${generated}/format_generated.h)
+add_library(Ferrule::runtime ALIAS ferrule_runtime)
+set_target_properties(ferrule_runtime PROPERTIES OUTPUT_NAME ferrule)
+target_link_libraries(ferrule_runtime PUBLIC Ferrule::headers
+                      PRIVATE ferrule_internal ${XXHASH_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+# Drivers and plugins keep threads and callbacks that must never outlive this library's code.
+target_link_options(ferrule_runtime PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+# Where the wheel of NVRTC puts it, seen from the Python package.
+set_property(TARGET ferrule_runtime APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../nvidia/cu13/lib)
+
+add_executable(ferrule_embed embed/main.cpp)
+add_executable(Ferrule::embed ALIAS ferrule_embed)
+set_target_properties(ferrule_embed PROPERTIES OUTPUT_NAME ferrule-embed)
+target_link_libraries(ferrule_embed PRIVATE Ferrule::runtime ferrule_internal)
+install(TARGETS ferrule_runtime ferrule_embed LIBRARY DESTINATION lib)
+
+if(NOT FERRULE_BUILDER)
+  return()
+endif()
+
+find_package(PNG REQUIRED)
+find_library(TURBOJPEG_LIBRARY turbojpeg REQUIRED)
+find_library(EXIF_LIBRARY exif REQUIRED)
+file(GLOB io_sources CONFIGURE_DEPENDS io/*.cpp)
+add_library(ferrule_io SHARED ${io_sources})
+add_library(Ferrule::io ALIAS ferrule_io)
+target_link_libraries(ferrule_io PUBLIC Ferrule::runtime
+                      PRIVATE ferrule_internal PNG::PNG ${TURBOJPEG_LIBRARY} ${EXIF_LIBRARY})
+
+find_package(protobuf CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
+file(GLOB builder_sources CONFIGURE_DEPENDS builder/*.cpp)
+add_library(ferrule_builder SHARED ${builder_sources})
+add_library(Ferrule::builder ALIAS ferrule_builder)
+target_link_libraries(ferrule_builder PUBLIC Ferrule::runtime
+                      PRIVATE ferrule_internal ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(ferrule_cli ${cli_sources})
+set_target_properties(ferrule_cli PROPERTIES OUTPUT_NAME ferrule)
+target_compile_definitions(ferrule_cli PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ferrule_cli PRIVATE Ferrule::builder Ferrule::io ferrule_internal CLI11::CLI11
+                                          nlohmann_json::nlohmann_json)
+install(TARGETS ferrule_io ferrule_builder ferrule_cli LIBRARY DESTINATION lib)

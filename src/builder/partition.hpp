@@ -1,0 +1,26 @@
+#pragma once
+
+#include <ferrule/device.hpp>
+
+#include <optional>
+#include <vector>
+
+#include "builder/matching.hpp"
+
+namespace ferrule::detail {
+
+/// Nodes of the main graph that run one after another on one side.
+struct Stage {
+  std::vector<const pb::NodeProto*> nodes;
+  bool onDevice = false;
+  bool isDelegated = false;  ///< Whether any of them has no operator, so that all of them go to the delegate.
+};
+
+bool runsOn(const Match& match, const transport::Device& device);
+
+/// Cuts the graph, and only between the CPU and `device`. Absent where a cut would cross a value that is no tensor of
+/// a known type.
+std::optional<std::vector<Stage>> partition(const pb::GraphProto& graph, const Analysis& analysis,
+                                            const transport::Device& device);
+
+}  // namespace ferrule::detail

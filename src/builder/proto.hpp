@@ -1,0 +1,64 @@
+/// Small helpers over ONNX's messages.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+#include <ferrule/tensor.hpp>
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/files.hpp"
+
+namespace ferrule::detail {
+
+namespace pb = ::onnx;
+
+/// -1 for each dimension that is not known; absent where even the rank is not.
+using Dims = std::optional<std::vector<int64_t>>;
+
+/// Throws, with the cause, for bytes that are no model.
+pb::ModelProto parseModel(ByteView bytes);
+/// The same message always gives the same bytes. Throws past protobuf's 2 GB.
+Blob serialize(const pb::ModelProto& model);
+
+/// "ai.onnx" is the empty domain.
+std::string domainOf(const std::string& domain);
+std::optional<int64_t> opsetOf(const pb::ModelProto& model, const std::string& domain);
+/// Leaves a domain that is imported already at its version.
+void importOpset(pb::ModelProto& model, const std::string& domain, int64_t version = 1);
+
+/// Visits the graphs in a node's attributes.
+void forEachSubgraph(pb::NodeProto& node, const std::function<void(pb::GraphProto&)>& visit);
+/// Visits every node at any depth, each before those inside it.
+void forEachNode(pb::GraphProto& graph, const std::function<void(pb::NodeProto&)>& visit);
+
+/// The names that a graph's inputs, initializers and nodes define.
+std::vector<std::string> namesDefinedIn(const pb::GraphProto& graph);
+/// What a node reads from its graph: its inputs, and what its subgraphs use from outside.
+std::vector<std::string> namesReadBy(const pb::NodeProto& node);
+
+/// Old exporters list the weights as inputs too. They are constants, and runtimes optimize them only as such.
+void dropInitializersFromInputs(pb::ModelProto& model);
+
+/// kNone for what is no tensor, or has a type that Ferrule lacks.
+DataType typeOf(const pb::TypeProto& type);
+Dims dimsOf(const pb::TypeProto& type);
+pb::ValueInfoProto makeValueInfo(const std::string& name, DataType type, const Dims& dims = {});
+
+/// Where a model's external data is.
+inline std::filesystem::path folderOf(const std::filesystem::path& model) {
+  return model.has_parent_path() ? model.parent_path() : ".";
+}
+
+/// Absent for a type or rank that Ferrule lacks. External data is read from `folder`, and refused without one.
+Tensor readTensorProto(const pb::TensorProto& proto, const std::optional<std::filesystem::path>& folder = {});
+
+/// Moves a tensor's external data, if it has any, into the message.
+void inlineExternalData(pb::TensorProto& proto, const std::optional<std::filesystem::path>& folder);
+/// Visits every tensor in the model but, unless `withInitializers`, the main graph's dense initializers.
+void forEachTensor(pb::ModelProto& model, bool withInitializers, const std::function<void(pb::TensorProto&)>& visit);
+
+}  // namespace ferrule::detail

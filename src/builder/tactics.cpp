@@ -1,0 +1,129 @@
+#include "builder/tactics.hpp"
+
+#include <fmt/format.h>
+#include <ferrule/log.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <random>
+
+#include "core/fail.hpp"
+#include "engine/runner.hpp"
+
+namespace ferrule::detail {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+constexpr Seconds kTimePerTactic(0.02);
+constexpr int kLeastRuns = 3;
+constexpr int kMostRuns = 50;
+/// A later tactic must win by this much, so that noise does not change the engine from build to build.
+constexpr double kMargin = 0.9;
+
+void checkShapes(const Match& match, const Plan& plan) {
+  for (const KnownInputs& known : match.cases) {
+    const PlanValues values = known.evaluate(plan);
+    const std::string* broken = values.brokenRequirement();
+    for (size_t i = 0; broken == nullptr && i < plan.outputs.size(); ++i) values.outputShape(i);
+    if (broken == nullptr) continue;
+    std::string shapes;
+    for (size_t i = 0; i < known.dims.size(); ++i) {
+      const std::vector<int64_t> dims = known.dims[i].value_or(std::vector<int64_t>());
+      if (!dims.empty()) shapes += (shapes.empty() ? "; " : ", ") + plan.inputs[i].name + " is " + toString(dims);
+    }
+    fail(ErrorCode::kInvalidModel, "{}{}", *broken, shapes);
+  }
+}
+
+/// Zeros, which are valid as indices; floats of 32 bits are from 0 to 1.
+Tensor sampleOf(DataType type, const Shape& shape) {
+  Tensor sample = Tensor::empty(type, shape);
+  std::memset(sample.data(), 0, sample.byteSize());
+  if (type != DataType::kFloat32) return sample;
+  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): every tactic gets the same numbers.
+  std::generate_n(sample.data<float>(), sample.count(),
+                  [&] { return std::uniform_real_distribution<float>()(random); });
+  return sample;
+}
+
+/// The inputs that are no constants, at the typical shape; absent where one is not known.
+std::optional<std::vector<Tensor>> sampleInputs(const Match& match, const Plan& plan, const transport::Device& device) {
+  const KnownInputs& typical = match.cases.back();
+  std::vector<Tensor> samples;
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    if (plan.inputs[i].type == 0 || typical.constants[i]) continue;
+    const Dims& dims = typical.dims[i];
+    if (plan.inputs[i].scalar_type != 0 || !dims || std::ranges::count(*dims, -1) > 0) return std::nullopt;
+    samples.push_back(sampleOf(fromOnnx(plan.inputs[i].type), Shape(*dims)).to(device.info().uri));
+  }
+  return samples;
+}
+
+Seconds timeRuns(const Program& program, const std::vector<Tensor>& inputs) {
+  Runner runner(program);
+  std::vector<Tensor> buffers(program.graph.outputs.size());
+  runner.run(inputs, {}, buffers, nullptr);
+  std::vector<Tensor> results = buffers;
+  Seconds best = Seconds::max();
+  Seconds total{};
+  for (int run = 0; run < kMostRuns && (run < kLeastRuns || total < kTimePerTactic); ++run) {
+    const auto start = std::chrono::steady_clock::now();
+    runner.run(inputs, buffers, results, nullptr);
+    const Seconds took = std::chrono::steady_clock::now() - start;
+    best = std::min(best, took);
+    total += took;
+  }
+  return best;
+}
+
+std::vector<size_t> withinLimits(const Match& match, const Definition& definition, const transport::Device& device) {
+  std::vector<size_t> eligible;
+  std::exception_ptr firstFailure;
+  for (const size_t tactic : definition.tacticsFor(device)) {
+    try {
+      for (const KnownInputs& known : match.cases) {
+        const PlanValues values = known.evaluate(definition.plan);
+        for (const auto& launch : definition.plan.tactics[tactic].launches)
+          values.geometry(launch, device.info().limits);
+      }
+      eligible.push_back(tactic);
+    } catch (const Error&) {
+      if (!firstFailure) firstFailure = std::current_exception();
+    }
+  }
+  if (eligible.empty()) std::rethrow_exception(firstFailure);
+  return eligible;
+}
+
+}  // namespace
+
+size_t chooseTactic(const std::string& label, const Match& match, transport::Device& device, int threads) {
+  const Definition& definition = match.definition.value();
+  checkShapes(match, definition.plan);
+  const std::vector<size_t> eligible = withinLimits(match, definition, device);
+  const auto inputs = eligible.size() > 1 ? sampleInputs(match, definition.plan, device) : std::nullopt;
+  if (!inputs) return eligible[0];
+
+  std::vector<Tensor> constants = match.cases.back().constants;
+  constants.resize(definition.plan.inputs.size());
+  const auto instance = std::make_shared<Instance>(match.instance->creator(), match.instance->fields());
+  instance->prepare(constants);
+  size_t fastest = eligible[0];
+  Seconds best = Seconds::max();
+  for (const size_t tactic : eligible) {
+    const std::string& name = definition.plan.tactics[tactic].name;
+    const auto op = std::make_shared<BoundOperator>(label, instance, match.signature, name, device);
+    try {
+      const Seconds took = timeRuns(*Program::single(op, constants, threads), *inputs);
+      log(LogLevel::kInfo, fmt::format("{}: tactic {} takes {:.1f} us", label, name, took.count() * 1e6));
+      if (took < best * kMargin) std::tie(fastest, best) = std::pair(tactic, took);
+    } catch (const Error& error) {
+      log(LogLevel::kInfo, fmt::format("tactic {} fails on made-up inputs: {}", name, error.what()));
+    }
+  }
+  return fastest;
+}
+
+}  // namespace ferrule::detail

@@ -1,0 +1,131 @@
+#include <onnx/checker.h>
+#include <ferrule/onnx.hpp>
+
+#include <charconv>
+#include <cstring>
+
+#include "builder/proto.hpp"
+#include "core/fail.hpp"
+
+namespace ferrule {
+namespace detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+uint64_t parseSize(const pb::StringStringEntryProto& entry) {
+  uint64_t size = 0;
+  const char* end = entry.value().data() + entry.value().size();
+  const auto [stop, error] = std::from_chars(entry.value().data(), end, size);
+  if (stop != end || error != std::errc()) fail(ErrorCode::kInvalidModel, "its {} is {:?}", entry.key(), entry.value());
+  return size;
+}
+
+/// `wanted` is the length to read where the model states none.
+Blob readExternalData(const pb::TensorProto& proto, const std::optional<fs::path>& folder,
+                      std::optional<uint64_t> wanted) try {
+  if (!folder) fail(ErrorCode::kInvalidModel, "only a model that is given by its path can have any");
+  std::string location;
+  uint64_t offset = 0;
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    if (entry.key() == "offset") offset = parseSize(entry);
+    if (entry.key() == "length") wanted = parseSize(entry);
+  }
+  // libonnx refuses a location outside the folder.
+  const InputFile file(static_cast<int>(pb::checker::open_external_data(*folder, location, proto.name(), true)),
+                       location);
+  return file.read(offset, wanted.value_or(file.size() - offset));
+} catch (...) {
+  rethrowWith(ErrorCode::kInvalidModel, "the external data of tensor \"" + proto.name() + "\"");
+}
+
+/// Each number of a typed field holds one element in its low bytes.
+template <class Numbers>
+Blob narrow(const Numbers& numbers, size_t elementBytes) {
+  Blob bytes = Blob::allocate(numbers.size() * elementBytes);
+  for (int i = 0; i < numbers.size(); ++i)
+    std::memcpy(bytes.data() + i * elementBytes, numbers.data() + i, elementBytes);
+  return bytes;
+}
+
+Blob readInlineData(const pb::TensorProto& proto, DataType type) {
+  if (proto.has_raw_data()) return Blob::copyOf(bytesOf(proto.raw_data()));
+  if (type == DataType::kFloat32) return narrow(proto.float_data(), sizeOf(type));
+  if (type == DataType::kFloat64) return narrow(proto.double_data(), sizeOf(type));
+  if (type == DataType::kInt64) return narrow(proto.int64_data(), sizeOf(type));
+  if (type == DataType::kUInt32 || type == DataType::kUInt64) return narrow(proto.uint64_data(), sizeOf(type));
+  return narrow(proto.int32_data(), sizeOf(type));
+}
+
+using TensorVisitor = std::function<void(pb::TensorProto&)>;
+
+void visitSparse(pb::SparseTensorProto& sparse, const TensorVisitor& visit) {
+  visit(*sparse.mutable_values());
+  visit(*sparse.mutable_indices());
+}
+
+void visitGraph(pb::GraphProto& graph, bool withInitializers, const TensorVisitor& visit);
+
+void visitNode(pb::NodeProto& node, const TensorVisitor& visit) {
+  for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
+    if (attribute.has_t()) visit(*attribute.mutable_t());
+    if (attribute.has_sparse_tensor()) visitSparse(*attribute.mutable_sparse_tensor(), visit);
+    for (pb::TensorProto& tensor : *attribute.mutable_tensors()) visit(tensor);
+  }
+  forEachSubgraph(node, [&](pb::GraphProto& graph) { visitGraph(graph, true, visit); });
+}
+
+void visitGraph(pb::GraphProto& graph, bool withInitializers, const TensorVisitor& visit) {
+  for (int i = 0; withInitializers && i < graph.initializer_size(); ++i) visit(*graph.mutable_initializer(i));
+  for (auto& sparse : *graph.mutable_sparse_initializer()) visitSparse(sparse, visit);
+  for (pb::NodeProto& node : *graph.mutable_node()) visitNode(node, visit);
+}
+
+}  // namespace
+
+Tensor readTensorProto(const pb::TensorProto& proto, const std::optional<fs::path>& folder) {
+  const DataType type = fromOnnx(proto.data_type());
+  if (type == DataType::kNone || proto.dims_size() > FERRULE_MAX_RANK) return {};
+  const Shape shape(std::span(proto.dims().data(), proto.dims_size()));
+  const size_t expected = byteSizeOf(type, shape);
+  const bool isExternal = proto.data_location() == pb::TensorProto::EXTERNAL;
+  const Blob bytes = isExternal ? readExternalData(proto, folder, expected) : readInlineData(proto, type);
+  if (bytes.size != expected) {
+    fail(ErrorCode::kInvalidModel, "tensor {:?} is {} {}, which is {} bytes, but it has {}", proto.name(), nameOf(type),
+         toString(shape), expected, bytes.size);
+  }
+  return {bytes.data(), type, shape, kHost, bytes.owner};
+}
+
+void inlineExternalData(pb::TensorProto& proto, const std::optional<fs::path>& folder) {
+  if (proto.data_location() != pb::TensorProto::EXTERNAL) return;
+  const Tensor known = readTensorProto(proto, folder);
+  const Blob bytes = known ? Blob{known.owner(), known.byteSize()} : readExternalData(proto, folder, std::nullopt);
+  proto.set_raw_data(textOf(bytes.view()));
+  proto.clear_external_data();
+  proto.clear_data_location();
+}
+
+void forEachTensor(pb::ModelProto& model, bool withInitializers, const TensorVisitor& visit) {
+  visitGraph(*model.mutable_graph(), withInitializers, visit);
+  for (pb::FunctionProto& function : *model.mutable_functions()) {
+    for (pb::NodeProto& node : *function.mutable_node()) visitNode(node, visit);
+  }
+}
+
+}  // namespace detail
+
+Tensor onnx::readTensor(const std::filesystem::path& path) {
+  const detail::Blob bytes = detail::InputFile(path).readAll();
+  detail::pb::TensorProto proto;
+  try {
+    Tensor tensor = proto.ParseFromString(detail::textOf(bytes.view())) ? detail::readTensorProto(proto) : Tensor();
+    if (!tensor) detail::fail(ErrorCode::kInvalidArgument, "it is no ONNX tensor of a type that Ferrule has");
+    return tensor;
+  } catch (...) {
+    detail::rethrowWith(ErrorCode::kInvalidArgument, "cannot read " + path.string());
+  }
+}
+
+}  // namespace ferrule

@@ -1,0 +1,31 @@
+/// The commands behind `ferrule`. Each prints its report, and throws on failure.
+#pragma once
+
+#include <ferrule/builder.hpp>
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace ferrule::cli {
+
+struct BuildCommand {
+  std::filesystem::path model;
+  std::filesystem::path output;
+  BuildOptions options;
+};
+
+struct RunCommand {
+  std::filesystem::path file;
+  std::vector<std::pair<std::string, std::filesystem::path>> inputs;
+  std::filesystem::path output;
+  LoadOptions options;
+};
+
+void build(const BuildCommand& command, bool asJson);
+void run(const RunCommand& command, bool asJson);
+void inspect(const std::filesystem::path& engine, bool asJson);
+void plugins(const std::vector<std::filesystem::path>& libraries, bool asJson);
+
+}  // namespace ferrule::cli

@@ -1,0 +1,132 @@
+#include <CLI/CLI.hpp>
+
+#include <charconv>
+#include <cstdio>
+
+#include "cli/commands.hpp"
+
+namespace {
+
+using namespace ferrule;
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+Shape parseShape(const std::string& text) {
+  std::vector<int64_t> dims;
+  for (const std::string& part : CLI::detail::split(text, 'x')) {
+    const auto [stop, error] = std::from_chars(part.data(), part.data() + part.size(), dims.emplace_back());
+    if (error != std::errc() || stop != part.data() + part.size() || dims.back() < 0 || dims.size() > kMaxRank) {
+      throw CLI::ValidationError("--shape", "\"" + text + "\" is not like 1x3x640x640");
+    }
+  }
+  return Shape(dims);
+}
+
+void addShape(std::map<std::string, ShapeRange>& shapes, const std::string& argument) {
+  const size_t equals = argument.rfind('=');
+  const auto parts = CLI::detail::split(argument.substr(equals + 1), ',');
+  if (equals == std::string::npos || (parts.size() != 1 && parts.size() != 3)) {
+    throw CLI::ValidationError("--shape", "expected NAME=SHAPE or NAME=LEAST,TYPICAL,MOST, not \"" + argument + "\"");
+  }
+  const ShapeRange range{parseShape(parts.front()), parseShape(parts[parts.size() / 2]), parseShape(parts.back())};
+  if (!shapes.emplace(argument.substr(0, equals), range).second)
+    throw CLI::ValidationError("--shape", "an input is named twice");
+}
+
+void addInput(cli::RunCommand& command, const std::string& argument) {
+  const size_t equals = argument.find('=');
+  if (equals == std::string::npos)
+    throw CLI::ValidationError("--input", "expected NAME=FILE, not \"" + argument + "\"");
+  for (const auto& [name, file] : command.inputs) {
+    if (name == argument.substr(0, equals)) throw CLI::ValidationError("--input", "\"" + name + "\" is given twice");
+  }
+  command.inputs.emplace_back(argument.substr(0, equals), argument.substr(equals + 1));
+}
+
+/// An option that takes one value each time that it is given, whatever characters that value has.
+template <class Add>
+void addRepeated(CLI::App& app, const char* name, const char* form, const char* help, Add add) {
+  app.add_option_function<std::string>(name, add, help)->type_name(form)->trigger_on_parse();
+}
+
+void addPath(CLI::App& app, const char* name, std::filesystem::path& path, const char* help, bool required = false) {
+  app.add_option_function<std::string>(
+         name, [&path](const std::string& text) { path = text; }, help)
+      ->type_name("PATH")
+      ->required(required);
+}
+
+void addRuntimeOptions(CLI::App& app, RuntimeOptions& options) {
+  addRepeated(app, "--plugin", "LIB", "A plugin library; may be repeated",
+              [&options](const std::string& path) { options.plugins.emplace_back(path); });
+  app.add_option("--threads", options.threads, "CPU threads (default: every core)")->check(CLI::Range(1, 1024));
+  addPath(app, "--onnxruntime", options.onnxruntime, "Another ONNX Runtime library than the packaged one");
+}
+
+int runCommand(int argc, char** argv) {
+  CLI::App app("Builds, runs and inspects inference engines with custom operators.", "ferrule");
+  app.set_version_flag("--version", FERRULE_VERSION);
+  app.require_subcommand(1);
+  bool asJson = false;
+  const auto addCommand = [&](const char* name, const char* help, const std::function<void()>& action) -> CLI::App& {
+    CLI::App& command = *app.add_subcommand(name, help)->final_callback(action);
+    command.add_flag("--json", asJson, "Report in JSON");
+    return command;
+  };
+
+  cli::BuildCommand build;
+  build.options.targets.clear();
+  CLI::App& building = addCommand("build", "Build an engine from an ONNX model", [&] {
+    if (build.options.targets.empty()) build.options.targets = {"host"};
+    cli::build(build, asJson);
+  });
+  addPath(building, "model", build.model, "The ONNX model", true);
+  addPath(building, "-o,--output", build.output, "The engine file to write", true);
+  addRepeated(building, "--target", "TARGET", "\"host\" (the default) or a device URI; may be repeated",
+              [&](const std::string& target) { build.options.targets.push_back(target); });
+  addRepeated(building, "--shape", "NAME=SHAPE", "An input's shape (1x3x640x640), or its LEAST,TYPICAL,MOST shapes",
+              [&](const std::string& argument) { addShape(build.options.shapes, argument); });
+  addRuntimeOptions(building, build.options.runtime);
+  building.add_flag("--embed-plugins", build.options.embedPlugins, "Put the plugin libraries into the engine");
+  building.add_flag_callback(
+      "--no-fallback", [&] { build.options.fallback = false; }, "Fail on a node that no operator takes");
+
+  cli::RunCommand run;
+  CLI::App& running = addCommand("run", "Run an engine or an ONNX model", [&] { cli::run(run, asJson); });
+  addPath(running, "file", run.file, "The engine or the model", true);
+  addRepeated(running, "--input", "NAME=FILE", "An input, from a .npy, .pb, JPEG or PNG file; may be repeated",
+              [&](const std::string& argument) { addInput(run, argument); });
+  addPath(running, "--output", run.output, "A folder to write each output to, as NAME.npy");
+  running.add_option("--device", run.options.device, "A device URI, such as opencl://0-0")->type_name("URI");
+  addRuntimeOptions(running, run.options.runtime);
+  running.add_flag("--allow-code", run.options.allowCode, "Trust the libraries and kernels in the engine");
+
+  std::filesystem::path engine;
+  addPath(addCommand("inspect", "Show what an engine holds", [&] { cli::inspect(engine, asJson); }), "engine", engine,
+          "The engine file", true);
+
+  std::vector<std::filesystem::path> libraries;
+  addCommand("plugins", "List the standard operators and delegates, or those of some libraries",
+             [&] { cli::plugins(libraries, asJson); })
+      .add_option("libraries", libraries, "Plugin libraries")
+      ->type_name("LIB");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  if (std::fflush(stdout) != 0) throw Error(ErrorCode::kIo, "cannot write the report");
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try { return runCommand(argc, argv); } catch (const std::bad_alloc&) {
+  std::fputs("ferrule: out of memory\n", stderr);
+  return kFailure;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "ferrule: %s\n", error.what());
+  return kFailure;
+}

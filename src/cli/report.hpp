@@ -1,0 +1,32 @@
+#pragma once
+
+#include <fmt/format.h>
+#include <ferrule/engine.hpp>
+#include <ferrule/fields.hpp>
+#include <nlohmann/json.hpp>
+
+#include <string>
+
+namespace ferrule::cli {
+
+using Json = nlohmann::ordered_json;
+
+/// Names in a model need not be UTF-8, and JSON must be.
+inline void printJson(const Json& report) {
+  fmt::println("{}", report.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+inline Json toJson(const FieldValue& value) {
+  return std::visit([](const auto& held) { return Json(held); }, value);
+}
+
+inline Json toJson(const TensorSpec& spec) {
+  const Json shape = spec.shape ? Json(std::vector(spec.shape->begin(), spec.shape->end())) : Json();
+  return {{"name", spec.name}, {"type", nameOf(spec.type)}, {"shape", shape}};
+}
+
+inline std::string describe(const TensorSpec& spec) {
+  return fmt::format("{}: {} {}", spec.name, nameOf(spec.type), spec.shape ? toString(*spec.shape) : "of any shape");
+}
+
+}  // namespace ferrule::cli

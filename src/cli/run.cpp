@@ -1,0 +1,95 @@
+#include <fmt/ranges.h>
+#include <ferrule/inspect.hpp>
+#include <ferrule/onnx.hpp>
+#include <ferrule/tensor_file.hpp>
+
+#include <chrono>
+
+#include "cli/commands.hpp"
+#include "cli/report.hpp"
+#include "core/fail.hpp"
+#include "core/numbers.hpp"
+
+namespace ferrule::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kShownValues = 8;
+
+/// A name comes from the model, so it must not choose the folder. The escapes keep different names apart.
+std::string fileNameOf(const std::string& name) {
+  std::string file;
+  for (const unsigned char c : name) {
+    file += c == '/' || c == '%' || c < ' ' ? fmt::format("%{:02X}", c) : std::string(1, static_cast<char>(c));
+  }
+  return file + ".npy";
+}
+
+Tensor readInput(const fs::path& path, const TensorSpec& spec) {
+  const Tensor tensor = path.extension() == ".pb" ? onnx::readTensor(path) : readTensor(path);
+  const Shape& shape = tensor.shape();
+  const bool isImage = path.extension() != ".pb" && path.extension() != ".npy" && shape.size() == 4 && shape[0] == 1;
+  if (!isImage || !spec.shape || spec.shape->size() != 3) return tensor;
+  return {tensor.data(), tensor.type(), {shape[1], shape[2], shape[3]}, kHost, tensor.owner()};
+}
+
+std::string firstValues(const Tensor& tensor) {
+  std::string text;
+  for (size_t i = 0; i < std::min(tensor.count(), kShownValues); ++i) {
+    const void* element = static_cast<const std::byte*>(tensor.data()) + i * sizeOf(tensor.type());
+    text += isFloat(tensor.type()) ? fmt::format(" {:.6g}", detail::readReal(element, tensor.type()))
+                                   : fmt::format(" {}", detail::readInteger(element, tensor.type()));
+  }
+  return tensor.count() > kShownValues ? text + " ..." : text;
+}
+
+Engine open(const RunCommand& command) {
+  if (isEngineFile(command.file) || command.file.extension() == ".fer") return load(command.file, command.options);
+  const std::string& device = command.options.device;
+  return ferrule::build(command.file,
+                        {.runtime = command.options.runtime, .targets = {device.empty() ? "host" : device}});
+}
+
+}  // namespace
+
+void build(const BuildCommand& command, bool asJson) {
+  if (std::error_code absent; fs::equivalent(command.model, command.output, absent)) {
+    detail::fail(ErrorCode::kInvalidArgument, "the engine would overwrite its model, {}", command.model.string());
+  }
+  const Engine engine = ferrule::build(command.model, command.options);
+  engine.save(command.output);
+  if (asJson) {
+    printJson(
+        {{"engine", command.output.string()}, {"bytes", engine.bytes().size()}, {"targets", command.options.targets}});
+  } else {
+    fmt::println("wrote {}: {} bytes, for {}", command.output.string(), engine.bytes().size(),
+                 fmt::join(command.options.targets, ", "));
+  }
+}
+
+void run(const RunCommand& command, bool asJson) {
+  const Engine engine = open(command);
+  NamedTensors inputs;
+  for (const auto& [name, path] : command.inputs)
+    inputs.emplace_back(name, readInput(path, engine.inputs()[engine.inputIndex(name)]));
+
+  const auto start = std::chrono::steady_clock::now();
+  const NamedTensors outputs = engine.run(inputs);
+  const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
+
+  if (!command.output.empty()) fs::create_directories(command.output);
+  Json report{{"device", engine.device()}, {"milliseconds", took.count()}, {"outputs", Json::array()}};
+  for (const auto& [name, tensor] : outputs) {
+    const TensorSpec spec{name, tensor.type(), tensor.shape()};
+    Json& entry = report["outputs"].emplace_back(toJson(spec));
+    if (!command.output.empty()) {
+      writeNpy(command.output / fileNameOf(name), tensor);
+      entry["file"] = (command.output / fileNameOf(name)).string();
+    }
+    if (!asJson) fmt::println("{}{}", describe(spec), firstValues(tensor));
+  }
+  asJson ? printJson(report) : fmt::println("the first run on {} took {:.3f} ms", engine.device(), took.count());
+}
+
+}  // namespace ferrule::cli

@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <array>
+
+#include "core/formula.hpp"
+
+namespace ferrule {
+namespace {
+
+using Result = Evaluator::Result;
+using enum Evaluator::State;
+
+Result divide(int32_t op, int64_t a, int64_t b) {
+  if (b == 0) return {0, kDivisionByZero};
+  if (a == INT64_MIN && b == -1) return {0, op == FERRULE_EXPR_MODULO ? kKnown : kOverflow};
+  const int64_t rest = a % b;
+  const bool truncatedUp = rest != 0 && (rest < 0) != (b < 0);
+  if (op == FERRULE_EXPR_MODULO) return {truncatedUp ? rest + b : rest, kKnown};
+  const int64_t floor = a / b - (truncatedUp ? 1 : 0);
+  return {op == FERRULE_EXPR_CEIL_DIVIDE && rest != 0 ? floor + 1 : floor, kKnown};
+}
+
+}  // namespace
+
+Result detail::compute(int32_t op, int64_t a, int64_t b) {
+  int64_t value = 0;
+  const auto unless = [&](bool overflowed) { return overflowed ? Result{0, kOverflow} : Result{value, kKnown}; };
+  switch (op) {
+    case FERRULE_EXPR_ADD:
+      return unless(__builtin_add_overflow(a, b, &value));
+    case FERRULE_EXPR_SUBTRACT:
+      return unless(__builtin_sub_overflow(a, b, &value));
+    case FERRULE_EXPR_MULTIPLY:
+      return unless(__builtin_mul_overflow(a, b, &value));
+    case FERRULE_EXPR_MIN:
+      return {std::min(a, b), kKnown};
+    case FERRULE_EXPR_MAX:
+      return {std::max(a, b), kKnown};
+    case FERRULE_EXPR_EQUAL:
+      return {a == b ? 1 : 0, kKnown};
+    case FERRULE_EXPR_LESS:
+      return {a < b ? 1 : 0, kKnown};
+    default:
+      return divide(op, a, b);
+  }
+}
+
+bool isWellFormed(std::span<const Formula> formulas) {
+  for (size_t id = 0; id < formulas.size(); ++id) {
+    const Formula& formula = formulas[id];
+    if (formula.op < FERRULE_EXPR_CONSTANT || formula.op > FERRULE_EXPR_SELECT) return false;
+    const std::array operands{formula.a, formula.b, formula.c};
+    for (int i = 0; i < detail::operandCount(formula.op); ++i) {
+      if (static_cast<size_t>(operands[i]) >= id) return false;
+    }
+  }
+  return true;
+}
+
+Evaluator::Evaluator(std::span<const Formula> formulas) : formulas_(formulas), results_(formulas.size()) {
+  for (size_t id = 0; id < formulas.size(); ++id) {
+    if (formulas[id].op == FERRULE_EXPR_CONSTANT) {
+      results_[id] = {formulas[id].value, kKnown};
+    } else if (detail::operandCount(formulas[id].op) == 0) {
+      leaves_.push_back(static_cast<int32_t>(id));
+    }
+  }
+}
+
+void Evaluator::evaluate() {
+  for (size_t id = 0; id < formulas_.size(); ++id) {
+    const Formula& formula = formulas_[id];
+    if (detail::operandCount(formula.op) == 0) continue;
+    const Result a = results_[formula.a];
+    if (formula.op == FERRULE_EXPR_SIZE || a.state != kKnown) {
+      results_[id] = a;
+    } else if (formula.op == FERRULE_EXPR_SELECT) {
+      results_[id] = results_[a.value != 0 ? formula.b : formula.c];
+    } else {
+      const Result b = results_[formula.b];
+      results_[id] = b.state != kKnown ? b : detail::compute(formula.op, a.value, b.value);
+    }
+  }
+  stale_ = false;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,80 @@
+#include <new>
+
+#include "core/formula.hpp"
+
+namespace ferrule {
+namespace {
+
+bool isConstant(const FerruleExpr* expr, int64_t value) {
+  return expr->op == FERRULE_EXPR_CONSTANT && expr->value == value;
+}
+
+/// The operand that an operation leaves as it is, or null.
+const FerruleExpr* identityOf(int32_t op, const FerruleExpr* a, const FerruleExpr* b) {
+  switch (op) {
+    case FERRULE_EXPR_ADD:
+      return isConstant(b, 0) ? a : isConstant(a, 0) ? b : nullptr;
+    case FERRULE_EXPR_SUBTRACT:
+      return isConstant(b, 0) ? a : nullptr;
+    case FERRULE_EXPR_MULTIPLY:
+      return isConstant(b, 1) ? a : isConstant(a, 1) ? b : nullptr;
+    case FERRULE_EXPR_FLOOR_DIVIDE:
+    case FERRULE_EXPR_CEIL_DIVIDE:
+      return isConstant(b, 1) ? a : nullptr;
+    case FERRULE_EXPR_MIN:
+    case FERRULE_EXPR_MAX:
+      return a == b ? a : nullptr;
+    default:
+      return nullptr;
+  }
+}
+
+/// These are called from C, so a failed allocation becomes a null expression.
+template <class Make>
+const FerruleExpr* orNull(const Make& make) noexcept {
+  try {
+    return make();
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+ExprPool::ExprPool() : FerruleExprPool{} {
+  constant = [](FerruleExprPool* pool, int64_t value) {
+    return orNull([&] { return static_cast<ExprPool*>(pool)->intern({.value = value}); });
+  };
+  apply = [](FerruleExprPool* pool, int32_t op, const FerruleExpr* a, const FerruleExpr* b, const FerruleExpr* c) {
+    return orNull([&] { return static_cast<ExprPool*>(pool)->fold(op, a, b, c); });
+  };
+}
+
+const FerruleExpr* ExprPool::intern(const Formula& formula) {
+  if (const auto found = ids_.find(formula); found != ids_.end()) return &nodes_[found->second];
+  const auto id = static_cast<int32_t>(nodes_.size());
+  formulas_.resize(nodes_.size() + 1);
+  formulas_.back() = formula;
+  nodes_.push_back({this, formula.op, id, formula.value});
+  ids_.emplace(formula, id);
+  return &nodes_.back();
+}
+
+const FerruleExpr* ExprPool::fold(int32_t op, const FerruleExpr* a, const FerruleExpr* b, const FerruleExpr* c) {
+  const auto isOurs = [this](const FerruleExpr* expr) { return expr != nullptr && expr->pool == this; };
+  if (op < FERRULE_EXPR_ADD || op > FERRULE_EXPR_SELECT || !isOurs(a) || !isOurs(b)) return nullptr;
+  if (op == FERRULE_EXPR_SELECT) {
+    if (!isOurs(c)) return nullptr;
+    if (a->op == FERRULE_EXPR_CONSTANT) return a->value != 0 ? b : c;
+    return intern({op, a->id, b->id, c->id});
+  }
+  if (a->op == FERRULE_EXPR_CONSTANT && b->op == FERRULE_EXPR_CONSTANT) {
+    // An overflow stays a formula: it is an error only where its value is needed.
+    const auto [value, state] = detail::compute(op, a->value, b->value);
+    if (state == Evaluator::State::kKnown) return intern({.value = value});
+  }
+  const FerruleExpr* same = identityOf(op, a, b);
+  return same != nullptr ? same : intern({op, a->id, b->id});
+}
+
+}  // namespace ferrule

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <fmt/base.h>
+#include <ferrule/error.hpp>
+#include <ferrule/export.hpp>
+
+#include <exception>
+#include <string>
+
+namespace ferrule::detail {
+
+[[noreturn, gnu::cold]] FERRULE_API void throwFormatted(ErrorCode code, fmt::string_view text, fmt::format_args args);
+
+template <class... Args>
+[[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> text, Args&&... args) {
+  throwFormatted(code, text.get(), fmt::make_format_args(args...));
+}
+
+/// Throws the exception that is being handled again, as an `Error` that starts with `context`. One that was no `Error`
+/// gets `code`. A failed allocation passes through.
+[[noreturn, gnu::cold]] FERRULE_API void rethrowWith(ErrorCode code, const std::string& context);
+
+}  // namespace ferrule::detail

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <ferrule/export.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace ferrule::detail {
+
+using ByteView = std::span<const std::byte>;
+
+inline ByteView bytesOf(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+inline std::string_view textOf(ByteView bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// Shared host memory, aligned to 64 bytes.
+struct FERRULE_API Blob {
+  /// With undefined contents.
+  static Blob allocate(size_t size);
+  static Blob copyOf(ByteView bytes);
+
+  std::byte* data() const { return static_cast<std::byte*>(owner.get()); }
+  ByteView view() const { return {data(), size}; }
+
+  std::shared_ptr<void> owner;
+  size_t size = 0;
+};
+
+/// A regular file that is open for reading.
+class FERRULE_API InputFile {
+ public:
+  explicit InputFile(const std::filesystem::path& path);
+  /// Takes over `descriptor`.
+  InputFile(int descriptor, std::filesystem::path path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  uint64_t size() const { return size_; }
+  /// Throws if the range is not within the file.
+  Blob read(uint64_t offset, uint64_t size) const;
+  Blob readAll() const { return read(0, size_); }
+
+ private:
+  int descriptor_;
+  std::filesystem::path path_;
+  uint64_t size_ = 0;
+};
+
+/// Writes all of `bytes`; false, with `errno` set, on failure.
+bool writeAll(int descriptor, ByteView bytes);
+
+/// Replaces the file in one step, so that a failure or a crash leaves the earlier one.
+FERRULE_API void writeFileAtomically(const std::filesystem::path& path, std::initializer_list<ByteView> parts);
+
+/// The libraries that were installed with this one, in `ferrule/FOLDER` beside it, sorted.
+FERRULE_API std::vector<std::filesystem::path> installedLibraries(const char* folder);
+
+}  // namespace ferrule::detail

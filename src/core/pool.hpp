@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace ferrule::detail {
+
+/// Lends objects to concurrent callers, and keeps them for later ones. Thread-safe.
+template <class T>
+class Pool {
+ public:
+  struct GiveBack {
+    Pool* pool;
+
+    void operator()(T* item) const noexcept {
+      const std::scoped_lock lock(pool->mutex_);
+      pool->idle_.emplace_back(item);
+    }
+  };
+
+  /// Where none is idle, makes one from `args`.
+  template <class... Args>
+  std::unique_ptr<T, GiveBack> borrow(const Args&... args) {
+    std::unique_lock lock(mutex_);
+    if (idle_.empty()) {
+      idle_.reserve(++made_);  // Giving back then cannot fail.
+      lock.unlock();
+      return {new T(args...), {this}};
+    }
+    T* item = idle_.back().release();
+    idle_.pop_back();
+    return {item, {this}};
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<T>> idle_;
+  size_t made_ = 0;
+};
+
+}  // namespace ferrule::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <ferrule/abi.h>
+
+#include <ferrule/registry.hpp>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/pool.hpp"
+#include "engine/program.hpp"
+#include "engine/runner.hpp"
+#include "registry/resources.hpp"
+
+namespace ferrule::detail {
+
+/// One of Ferrule's operators, as a delegate's runtime calls it.
+class Guest : public FerruleGuest {
+ public:
+  /// `program` is a single operator on the CPU.
+  Guest(std::string type, std::unique_ptr<Program> program);
+  Guest(const Guest&) = delete;
+  Guest& operator=(const Guest&) = delete;
+
+ private:
+  struct Caller;
+
+  std::string type_;
+  std::unique_ptr<Program> program_;
+  std::vector<int32_t> inputTypes_;
+  std::vector<int32_t> outputTypes_;
+  std::shared_ptr<Pool<Caller>> callers_;
+};
+
+/// A part of a model, loaded into its delegate. Thread-safe.
+class BoundDelegate {
+ public:
+  /// Fills the guests into `part`. `weights` owns the memory of the part's weights.
+  BoundDelegate(CreatorHandle creator, FerrulePart part, std::vector<std::unique_ptr<Guest>> guests,
+                std::shared_ptr<void> weights);
+  ~BoundDelegate();
+  BoundDelegate(const BoundDelegate&) = delete;
+  BoundDelegate& operator=(const BoundDelegate&) = delete;
+
+  void run(const DLTensor* inputs, FerruleResult* outputs) const;
+
+  /// Takes a result's memory over. The owner keeps the delegate's library mapped.
+  std::shared_ptr<void> adopt(FerruleResult& result) const;
+
+ private:
+  CreatorHandle creator_;
+  HostServices host_;
+  std::vector<std::unique_ptr<Guest>> guests_;
+  std::shared_ptr<void> weights_;
+  void* self_ = nullptr;
+};
+
+}  // namespace ferrule::detail

@@ -1,0 +1,95 @@
+#include "engine/bound_operator.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/fail.hpp"
+
+namespace ferrule::detail {
+namespace {
+
+size_t chooseTactic(const Definition& definition, const std::string& name, const transport::Device& device) {
+  std::string others;
+  for (const size_t index : definition.tacticsFor(device)) {
+    const std::string& candidate = definition.plan.tactics[index].name;
+    if (name.empty() || candidate == name) return index;
+    others += (others.empty() ? "; it has " : ", ") + candidate;
+  }
+  fail(ErrorCode::kNotFound, "it has no tactic {}for {}{}", name.empty() ? "" : fmt::format("{:?} ", name),
+       device.info().uri, others);
+}
+
+bool isScheduledAlike(const Plan& a, const Plan& b) {
+  const auto input = [](const format::PlanInputT& x) { return std::pair(x.scalar_type, x.strided_axes); };
+  const auto output = [](const format::PlanOutputT& x) { return std::pair(x.type, x.alias); };
+  return std::ranges::equal(a.inputs, b.inputs, {}, input, input) &&
+         std::ranges::equal(a.outputs, b.outputs, {}, output, output);
+}
+
+}  // namespace
+
+BoundOperator::BoundOperator(std::string label, std::shared_ptr<const Instance> instance,
+                             std::span<const InputSignature> inputs, const std::string& tactic,
+                             transport::Device& device, const transport::KernelCode* code)
+    : label_(std::move(label)), instance_(std::move(instance)), device_(&device) {
+  const Definition definition = instance_->define(inputs);
+  const size_t chosen = chooseTactic(definition, tactic, device);
+  plan_ = definition.plan;
+  plan_.tactics = {definition.plan.tactics[chosen]};
+  function_ = definition.code[chosen].run;
+  if (definition.code[chosen].module == nullptr) return;
+  const transport::KernelCode own = definition.kernelCode(chosen);
+  loadKernels(code != nullptr && !own.source.empty() && code->source == own.source ? *code : own);
+}
+
+BoundOperator::BoundOperator(std::string label, Plan plan, transport::Device& device, const transport::KernelCode& code)
+    : label_(std::move(label)), plan_(std::move(plan)), device_(&device) {
+  loadKernels(code);
+}
+
+void BoundOperator::loadKernels(const transport::KernelCode& code) {
+  module_ = &device_->module(code);
+  for (size_t launch = 0; launch < tactic().launches.size(); ++launch) {
+    try {
+      kernel(launch)->checkArgs(args(launch));
+    } catch (...) {
+      rethrowWith(ErrorCode::kPlugin, "kernel " + tactic().launches[launch].kernel + " of " + code.name);
+    }
+  }
+}
+
+std::shared_ptr<const BoundOperator> BoundOperator::atRanks(std::span<const InputSignature> inputs) const {
+  auto other =
+      instance_ ? std::make_shared<BoundOperator>(label_, instance_, inputs, tactic().name, *device_) : nullptr;
+  if (!other || !isScheduledAlike(plan_, other->plan_)) {
+    fail(ErrorCode::kInvalidArgument, "its inputs have other ranks than the engine was built for");
+  }
+  return other;
+}
+
+std::unique_ptr<transport::Kernel> BoundOperator::kernel(size_t launch) const {
+  return module_->kernel(tactic().launches[launch].kernel);
+}
+
+std::vector<transport::KernelArg> BoundOperator::args(size_t launch) const {
+  std::vector<transport::KernelArg> result;
+  for (const format::Arg& arg : tactic().launches[launch].args) {
+    DataType type = DataType::kNone;
+    if (arg.kind() == FERRULE_ARG_INPUT) type = fromOnnx(plan_.inputs[arg.index()].scalar_type);
+    if (arg.kind() == FERRULE_ARG_INT32) type = DataType::kInt32;
+    if (arg.kind() == FERRULE_ARG_INT64) type = DataType::kInt64;
+    if (arg.kind() == FERRULE_ARG_FLOAT32) type = DataType::kFloat32;
+    const bool isMemory = type == DataType::kNone;
+    const size_t size = isMemory ? sizeof(void*) : sizeOf(type);
+    result.push_back({std::bit_cast<uint32_t>(arg.real()), static_cast<uint32_t>(size), isMemory});
+  }
+  return result;
+}
+
+std::string labelOf(const std::string& node, const std::string& nameSpace, const std::string& op) {
+  return fmt::format("node {:?} ({})", node, qualifiedName(nameSpace, op));
+}
+
+}  // namespace ferrule::detail

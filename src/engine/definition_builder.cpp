@@ -1,0 +1,219 @@
+#include "engine/definition_builder.hpp"
+
+#include <ferrule/launch_params.hpp>
+#include <ferrule/status.hpp>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/fail.hpp"
+#include "engine/plan.hpp"
+
+namespace ferrule::detail {
+namespace {
+
+const char* orEmpty(const char* text) {
+  return text != nullptr ? text : "";
+}
+
+/// The types that an input may arrive in: a scalar is converted from any that loses nothing of its meaning.
+uint64_t acceptedTypes(const FerruleInputSpec& spec) {
+  if ((spec.flags & FERRULE_INPUT_SCALAR) == 0) return spec.types;
+  uint64_t types = 0;
+  for (int32_t code = 0; code <= FERRULE_BFLOAT16; ++code) {
+    const DataType type = fromOnnx(code);
+    if (type != DataType::kNone && (!isFloat(type) || spec.types != FERRULE_TYPE_BIT(FERRULE_INT64))) {
+      types |= FERRULE_TYPE_BIT(code);
+    }
+  }
+  return types;
+}
+
+std::string namesOfTypes(uint64_t types) {
+  std::string names;
+  for (; types != 0; types &= types - 1) {
+    if (!names.empty()) names += std::has_single_bit(types) ? " or " : ", ";
+    names += nameOf(fromOnnx(std::countr_zero(types)));
+  }
+  return names;
+}
+
+}  // namespace
+
+template <class Body>
+FerruleStatus DefinitionBuilder::guarded(FerruleDefinition* self, const Body& body) noexcept {
+  auto& builder = *static_cast<DefinitionBuilder*>(self);
+  return catchStatus([&] {
+    try {
+      body(builder);
+    } catch (...) {
+      if (!builder.firstError_) builder.firstError_ = std::current_exception();
+      throw;
+    }
+  });
+}
+
+DefinitionBuilder::DefinitionBuilder(std::span<const InputSignature> inputs) : FerruleDefinition{}, signature_(inputs) {
+  using Self = DefinitionBuilder;
+  while (!signature_.empty() && !signature_.back().present) signature_ = signature_.first(signature_.size() - 1);
+  pool = &exprs_;
+  workers = exprs_.workers().node();
+  inputCount = signature_.size();
+  input = [](FerruleDefinition* self, const FerruleInputSpec* spec, FerruleInput* result) {
+    return guarded(self, [&](Self& builder) { *result = builder.addInput(*spec); });
+  };
+  output = [](FerruleDefinition* self, const FerruleOutputSpec* spec) {
+    return guarded(self, [&](Self& builder) { builder.addOutput(*spec); });
+  };
+  size = [](FerruleDefinition* self, const FerruleExpr* bound) {
+    const FerruleExpr* made = nullptr;
+    guarded(self, [&](Self& builder) {
+      auto& sizes = builder.result_.plan.sizes;
+      sizes.push_back(builder.idOf(bound, "a size's bound"));
+      made = builder.exprs_.size(static_cast<int32_t>(sizes.size() - 1), *bound).node();
+    });
+    return made;
+  };
+  require = [](FerruleDefinition* self, const FerruleExpr* condition, const char* message) {
+    return guarded(self, [&](Self& builder) {
+      builder.result_.plan.requirements.push_back({{}, builder.idOf(condition, "a requirement"), orEmpty(message)});
+    });
+  };
+  fault = [](FerruleDefinition* self, const char* message) {
+    auto& faults = static_cast<Self*>(self)->result_.plan.faults;
+    guarded(self, [&](Self& /*builder*/) { faults.emplace_back(orEmpty(message)); });
+    return static_cast<int32_t>(faults.size());
+  };
+  tactic = [](FerruleDefinition* self, const FerruleTactic* spec) {
+    return guarded(self, [&](Self& builder) { builder.addTactic(*spec); });
+  };
+  launch = [](FerruleDefinition* self, const char* kernel, const FerruleLaunchParams* params, const FerruleArg* args,
+              size_t count) {
+    return guarded(self, [&](Self& builder) { builder.addLaunch(orEmpty(kernel), *params, {args, count}); });
+  };
+}
+
+Definition DefinitionBuilder::finish(FerruleStatus status) {
+  if (firstError_) std::rethrow_exception(firstError_);
+  if (status != nullptr) fail(ErrorCode::kInvalidArgument, "{}", status);
+  if (signature_.size() > result_.plan.inputs.size()) {
+    fail(ErrorCode::kInvalidArgument, "it takes {} inputs, but is given {}", result_.plan.inputs.size(),
+         signature_.size());
+  }
+  result_.plan.formulas = exprs_.formulas();
+  validate(result_.plan);
+  return std::move(result_);
+}
+
+int32_t DefinitionBuilder::idOf(const FerruleExpr* expr, const char* what) const {
+  if (expr == nullptr || expr->pool != &exprs_) fail(ErrorCode::kPlugin, "{} is a null or foreign expression", what);
+  return expr->id;
+}
+
+FerruleInput DefinitionBuilder::addInput(const FerruleInputSpec& spec) {
+  const auto index = static_cast<int32_t>(result_.plan.inputs.size());
+  const InputSignature given = static_cast<size_t>(index) < signature_.size() ? signature_[index] : InputSignature();
+  const bool isScalar = (spec.flags & FERRULE_INPUT_SCALAR) != 0;
+  format::PlanInputT& declared = result_.plan.inputs.emplace_back();
+  declared.name = orEmpty(spec.name);
+  declared.scalar_type = isScalar ? std::countr_zero(spec.types) : 0;
+  declared.strided_axes = spec.stridedAxes;
+
+  FerruleInput described{};
+  described.index = index;
+  if (!given.present) {
+    if ((spec.flags & FERRULE_INPUT_OPTIONAL) != 0) return described;
+    fail(ErrorCode::kInvalidArgument, "input {} ({}) is missing", index, declared.name);
+  }
+
+  declared.type = given.type != DataType::kNone ? static_cast<int32_t>(given.type) : std::countr_zero(spec.types) % 64;
+  if ((acceptedTypes(spec) & FERRULE_TYPE_BIT(declared.type)) == 0) {
+    fail(ErrorCode::kInvalidArgument, "input {} ({}) must be {}, but is {}", index, declared.name,
+         spec.types == FERRULE_TYPE_BIT(FERRULE_INT64) && isScalar ? "an integer" : namesOfTypes(spec.types),
+         nameOf(given.type));
+  }
+  described.type = isScalar ? declared.scalar_type : declared.type;
+  if (isScalar) {
+    if (declared.scalar_type == FERRULE_INT64) described.value = exprs_.scalar(index).node();
+    return described;
+  }
+
+  result_.rankGuessed |= given.rank < 0 && spec.rank < 0;
+  described.rank = declared.rank = given.rank >= 0 ? given.rank : spec.rank >= 0 ? spec.rank : 1;
+  if (spec.rank >= 0 && declared.rank != spec.rank) {
+    fail(ErrorCode::kInvalidArgument, "input {} ({}) must have {} axes, but has {}", index, declared.name, spec.rank,
+         declared.rank);
+  }
+  if (declared.rank > FERRULE_MAX_RANK) {
+    fail(ErrorCode::kInvalidArgument, "input {} ({}) has {} axes; the limit is {}", index, declared.name, declared.rank,
+         kMaxRank);
+  }
+  for (int32_t axis = 0; axis < declared.rank; ++axis) {
+    described.shape[axis] = exprs_.dimension(index, axis).node();
+    if (axis < spec.stridedAxes) described.strides[axis] = exprs_.stride(index, axis).node();
+  }
+  return described;
+}
+
+void DefinitionBuilder::addOutput(const FerruleOutputSpec& spec) {
+  format::PlanOutputT& declared = result_.plan.outputs.emplace_back();
+  declared.name = orEmpty(spec.name);
+  declared.type = spec.type;
+  declared.alias = spec.alias != nullptr ? spec.alias->index : -1;
+  for (int32_t axis = 0; axis < spec.rank; ++axis)
+    declared.dims.push_back(idOf(spec.shape[axis], "an output's dimension"));
+}
+
+void DefinitionBuilder::addTactic(const FerruleTactic& spec) {
+  auto& tactics = result_.plan.tactics;
+  const std::string name = orEmpty(spec.name);
+  if (name.empty() || std::ranges::find(tactics, name, &format::TacticT::name) != tactics.end()) {
+    fail(ErrorCode::kPlugin, "each tactic needs a name of its own, and {:?} is none", name);
+  }
+  if (spec.run != nullptr ? spec.scheme == nullptr : spec.module == nullptr) {
+    fail(ErrorCode::kPlugin, "tactic {:?} needs a function and its scheme, or a module", name);
+  }
+  format::TacticT& declared = tactics.emplace_back();
+  result_.code.push_back({spec.run, spec.module});
+  declared.name = name;
+  declared.scheme = orEmpty(spec.scheme);
+  declared.native = spec.run != nullptr;
+  declared.workspace = idOf(spec.workspace != nullptr ? spec.workspace : Expr(0).in(exprs_), "a workspace");
+  for (const FerruleExpr* value : std::span(spec.values, spec.valueCount)) {
+    declared.values.push_back(idOf(value, "a tactic's value"));
+  }
+}
+
+void DefinitionBuilder::addLaunch(const char* kernel, const FerruleLaunchParams& params,
+                                  std::span<const FerruleArg> args) {
+  if (result_.code.empty() || result_.code.back().module == nullptr) {
+    fail(ErrorCode::kPlugin, "the launch of kernel {} follows no tactic with a module", kernel);
+  }
+  format::LaunchT& declared = result_.plan.tactics.back().launches.emplace_back();
+  declared.kernel = kernel;
+
+  // A C plugin fills the struct by hand, so it passes through the setters here.
+  KernelLaunchParams checked(exprs_);
+  const auto add = [&](const FerruleExpr* given, bool (KernelLaunchParams::*set)(Expr),
+                       Expr (KernelLaunchParams::*get)() const) {
+    if (given != nullptr && !(checked.*set)(given)) {
+      fail(ErrorCode::kPlugin, "kernel {} has a foreign or impossible launch parameter", kernel);
+    }
+    declared.params.push_back(idOf((checked.*get)().node(), "a launch parameter"));
+  };
+  using Params = KernelLaunchParams;
+  add(params.grid[0], &Params::setGridX, &Params::getGridX);
+  add(params.grid[1], &Params::setGridY, &Params::getGridY);
+  add(params.grid[2], &Params::setGridZ, &Params::getGridZ);
+  add(params.block[0], &Params::setBlockX, &Params::getBlockX);
+  add(params.block[1], &Params::setBlockY, &Params::getBlockY);
+  add(params.block[2], &Params::setBlockZ, &Params::getBlockZ);
+  add(params.sharedMem, &Params::setSharedMem, &Params::getSharedMem);
+
+  for (const FerruleArg& arg : args) {
+    const bool isInteger = arg.kind == FERRULE_ARG_INT32 || arg.kind == FERRULE_ARG_INT64;
+    declared.args.emplace_back(arg.kind, isInteger ? idOf(arg.expr, "a kernel's argument") : arg.index, arg.real);
+  }
+}
+
+}  // namespace ferrule::detail

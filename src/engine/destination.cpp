@@ -1,0 +1,103 @@
+#include "engine/destination.hpp"
+
+#include <ferrule/transport.hpp>
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "engine/program.hpp"
+#include "transport/transfer.hpp"
+
+namespace ferrule::detail {
+namespace {
+
+void requireReachable(const Program& program, const Tensor& tensor, const char* role, const std::string& name) {
+  if (tensor.onHost() || isSameDevice(tensor.device(), program.device->info().device)) return;
+  fail(ErrorCode::kInvalidArgument, "{} {:?} is on {}, but this runs on {}", role, name,
+       transport::openDevice(tensor.device()).info().uri, program.device->info().uri);
+}
+
+bool overlaps(const Tensor& a, const Tensor& b) {
+  if (a.count() == 0 || b.count() == 0 || !isSameDevice(a.device(), b.device())) return false;
+  const bool areHandles = a.device().device_type == kDLOpenCL;
+  if (areHandles && a.data() != b.data()) return false;
+  const auto bounds = [](const Tensor& tensor) {
+    const auto [lowest, end] = reachOf(tensor);
+    const auto first = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data()) + tensor.byteOffset());
+    return std::pair(first + lowest, first + end);
+  };
+  return bounds(a).first < bounds(b).second && bounds(b).first < bounds(a).second;
+}
+
+}  // namespace
+
+CallerDestination::CallerDestination(const Program& program, std::span<const Tensor> inputs,
+                                     std::span<const Tensor> buffers, std::span<Tensor> results,
+                                     std::span<const TensorSpec> specs)
+    : program_(program), buffers_(buffers), results_(results), specs_(specs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    requireReachable(program, inputs[i], "input", program.graph.values[program.graph.inputs[i]].name);
+    inputsOnDevice_ |= !inputs[i].onHost();
+  }
+  if (!buffers.empty() && buffers.size() != results.size()) {
+    fail(ErrorCode::kInvalidArgument, "there are {} outputs, but {} buffers were given", results.size(),
+         buffers.size());
+  }
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (buffers[i]) checkBuffer(i, inputs);
+  }
+}
+
+const std::string& CallerDestination::outputName(size_t output) const {
+  return program_.graph.values[program_.graph.outputs[output]].name;
+}
+
+void CallerDestination::checkBuffer(size_t output, std::span<const Tensor> inputs) const {
+  const Tensor& buffer = buffers_[output];
+  const std::string& name = outputName(output);
+  requireReachable(program_, buffer, "the buffer for output", name);
+  const DataType type = program_.graph.values[program_.graph.outputs[output]].type;
+  if (buffer.type() != type) {
+    fail(ErrorCode::kInvalidArgument, "output {:?} is {}, but its buffer is {}", name, nameOf(type),
+         nameOf(buffer.type()));
+  }
+  if (!isReadableInPlace(buffer)) {
+    fail(ErrorCode::kInvalidArgument, "the buffer for output {:?} must be contiguous and aligned", name);
+  }
+  const auto clashes = [&](const Tensor& other) { return overlaps(buffer, other); };
+  if (std::ranges::any_of(inputs, clashes) || std::ranges::any_of(buffers_.first(output), clashes)) {
+    fail(ErrorCode::kInvalidArgument, "the buffer for output {:?} overlaps an input or another buffer", name);
+  }
+}
+
+bool CallerDestination::wantsDevice(size_t output) const {
+  return isGiven(output) ? !buffers_[output].onHost() : inputsOnDevice_;
+}
+
+const Tensor& CallerDestination::place(size_t output, DataType type, const Shape& shape) {
+  if (!isGiven(output)) {
+    return results_[output] = (inputsOnDevice_ ? *program_.device : transport::hostDevice()).empty(type, shape);
+  }
+  const Tensor& buffer = buffers_[output];
+  if (buffer.shape() == shape) return results_[output] = buffer;
+  const bool rowsAreFixed = !specs_.empty() && specs_[output].shape.value_or(Shape{-1})[0] >= 0;
+  Shape leading = buffer.shape();
+  if (!leading.empty() && !shape.empty() && !rowsAreFixed) leading[0] = std::min(leading[0], shape[0]);
+  if (leading != shape) {
+    fail(ErrorCode::kInvalidArgument, "output {:?} is {}, but its buffer is {}", outputName(output), toString(shape),
+         toString(buffer.shape()));
+  }
+  return results_[output] = Tensor(buffer.data(), type, shape, buffer.device(), buffer.owner());
+}
+
+const Shape* CallerDestination::fixedShape(size_t output) const {
+  if (!isGiven(output) || !buffers_[output].onHost() || specs_.empty()) return nullptr;
+  const std::optional<Shape>& declared = specs_[output].shape;
+  return declared == buffers_[output].shape() ? &buffers_[output].shape() : nullptr;
+}
+
+Tensor* CallerDestination::adopter(size_t output) {
+  return isGiven(output) || inputsOnDevice_ ? nullptr : &results_[output];
+}
+
+}  // namespace ferrule::detail

@@ -1,0 +1,40 @@
+#include "engine/format.hpp"
+
+#include "core/fail.hpp"
+
+namespace ferrule::detail {
+namespace {
+
+FieldValue restoreField(const format::FieldT& field) {
+  if (field.type == FERRULE_FIELD_INT && field.ints.size() == 1) return field.ints[0];
+  if (field.type == FERRULE_FIELD_FLOAT && field.floats.size() == 1) return field.floats[0];
+  if (field.type == FERRULE_FIELD_STRING) return field.text;
+  if (field.type == FERRULE_FIELD_INTS) return field.ints;
+  if (field.type == FERRULE_FIELD_FLOATS) return field.floats;
+  fail(ErrorCode::kInvalidEngine, "field {:?} is damaged", field.name);
+}
+
+}  // namespace
+
+std::vector<format::FieldT> storeFields(const Fields& fields) {
+  std::vector<format::FieldT> stored;
+  for (const auto& [name, value] : fields) {
+    format::FieldT& field = stored.emplace_back();
+    field.name = name;
+    field.type = static_cast<int32_t>(value.index());
+    if (const auto* integer = std::get_if<int64_t>(&value)) field.ints = {*integer};
+    if (const auto* real = std::get_if<float>(&value)) field.floats = {*real};
+    if (const auto* text = std::get_if<std::string>(&value)) field.text = *text;
+    if (const auto* integers = std::get_if<std::vector<int64_t>>(&value)) field.ints = *integers;
+    if (const auto* reals = std::get_if<std::vector<float>>(&value)) field.floats = *reals;
+  }
+  return stored;
+}
+
+Fields restoreFields(const std::vector<format::FieldT>& stored) {
+  Fields fields;
+  for (const format::FieldT& field : stored) fields[field.name] = restoreField(field);
+  return fields;
+}
+
+}  // namespace ferrule::detail

@@ -1,0 +1,102 @@
+#include <ferrule/inspect.hpp>
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "engine/engine_file.hpp"
+#include "engine/plan.hpp"
+#include "engine/schedule.hpp"
+
+namespace ferrule {
+namespace {
+
+using detail::EngineFile;
+using detail::Schedule;
+
+NodeInfo describeNode(const format::NodeT& node) {
+  const format::TacticT& tactic = node.plan->tactics[0];
+  const auto text = [&](int32_t formula) { return detail::formulaText(*node.plan, formula); };
+  const auto texts = [&](std::span<const int32_t> formulas) {
+    std::vector<std::string> result;
+    std::ranges::transform(formulas, std::back_inserter(result), text);
+    return result;
+  };
+  NodeInfo info{.name = node.name,
+                .op = qualifiedName(node.plugin->name_space, node.plugin->name),
+                .version = node.plugin->version,
+                .library = node.plugin->library,
+                .tactic = tactic.name,
+                .fields = detail::restoreFields(node.fields),
+                .workspace = text(tactic.workspace)};
+  for (const format::PlanOutputT& output : node.plan->outputs) info.outputShapes[output.name] = texts(output.dims);
+  for (const format::LaunchT& launch : tactic.launches) {
+    const std::span params(launch.params);
+    info.launches.push_back({launch.kernel, texts(params.first(3)), texts(params.subspan(3, 3)), text(params[6])});
+  }
+  return info;
+}
+
+StepInfo describeStep(const format::StepT& step, const std::string& device) {
+  if (step.node)
+    return {"operator", step.node->on_device ? device : "cpu://", step.node->name, {describeNode(*step.node)}, {}};
+  StepInfo info{"delegate", "cpu://", step.part->delegate->name, {}, {}};
+  for (const auto& guest : step.part->guests) info.nodes.push_back(describeNode(*guest));
+  for (const format::OpCountT& count : step.part->op_counts) info.delegatedOps[count.op] = count.count;
+  return info;
+}
+
+TargetInfo describeTarget(const EngineFile& file, const format::TargetT& target) {
+  TargetInfo info{.device = target.device};
+  const detail::Graph graph = file.graph(target);
+  const Schedule schedule = detail::makeSchedule(graph);
+  const auto side = [&](bool onDevice) { return onDevice ? target.device : "cpu://"; };
+  const auto addCopy = [&](const Schedule::Register& place, bool toDevice) {
+    info.steps.push_back({"copy", side(toDevice), graph.values[place.value].name, {}, {}});
+  };
+  for (const Schedule::Instruction& instruction : schedule.instructions) {
+    if (instruction.kind == Schedule::Instruction::Kind::kStep) {
+      info.steps.push_back(describeStep(*target.steps[instruction.index], target.device));
+      continue;
+    }
+    const Schedule::Register& place = schedule.registers[instruction.outputs[0]];
+    if (instruction.kind == Schedule::Instruction::Kind::kCopy || place.onDevice) addCopy(place, place.onDevice);
+  }
+  for (const int32_t output : schedule.outputs) {
+    if (schedule.registers[output].onDevice) addCopy(schedule.registers[output], false);
+  }
+
+  for (const Schedule::Slot& slot : schedule.slots)
+    info.buffers.push_back({side(slot.onDevice), slot.typicalBytes, {}});
+  for (const Schedule::Register& place : schedule.registers) {
+    if (place.slot >= 0) info.buffers[place.slot].tensors.push_back(graph.values[place.value].name);
+  }
+  for (const format::ModuleT& module : target.modules) {
+    KernelInfo& kernel =
+        info.kernels.emplace_back(module.name, std::vector<std::string>(), module.architecture, module.oldest_driver);
+    if (!module.source.empty()) kernel.forms.emplace_back("source");
+    if (!module.ptx.empty()) kernel.forms.emplace_back("ptx");
+    if (module.binary >= 0) kernel.forms.emplace_back("binary");
+  }
+  return info;
+}
+
+}  // namespace
+
+EngineInfo inspect(const std::filesystem::path& path) try {
+  const EngineFile file = EngineFile::read(path);
+  const format::EngineT& description = file.description();
+  EngineInfo info{
+      EngineFile::kVersion, file.bytes().size, file.specs(description.inputs), file.specs(description.outputs), {}, {}};
+  for (const format::LibraryT& library : description.libraries) info.embeddedLibraries.push_back(library.name);
+  for (const auto& target : description.targets) info.targets.push_back(describeTarget(file, *target));
+  return info;
+} catch (...) {
+  detail::rethrowWith(ErrorCode::kInvalidEngine, "cannot inspect " + path.string());
+}
+
+bool isEngineFile(const std::filesystem::path& path) {
+  const detail::InputFile file(path);
+  return EngineFile::hasMagic(file.read(0, std::min<uint64_t>(file.size(), 8)).view());
+}
+
+}  // namespace ferrule

@@ -1,0 +1,78 @@
+#include "engine/instance.hpp"
+
+#include <type_traits>
+
+#include "core/fail.hpp"
+#include "engine/definition_builder.hpp"
+
+namespace ferrule::detail {
+namespace {
+
+FerruleField viewOf(const FieldSpec& spec, const FieldValue& value) {
+  FerruleField field{spec.name.c_str(), static_cast<int32_t>(value.index()), spec.required ? 1 : 0, nullptr, 1};
+  std::visit(
+      [&]<class T>(const T& held) {
+        if constexpr (std::is_arithmetic_v<T>) {
+          field.data = &held;
+        } else {
+          field.data = held.data();
+          field.count = held.size();
+        }
+      },
+      value);
+  return field;
+}
+
+}  // namespace
+
+transport::KernelCode Definition::kernelCode(size_t tactic) const {
+  const FerruleModule& module = *code[tactic].module;
+  const auto text = [](const char* form) { return std::string(form != nullptr ? form : ""); };
+  std::string cubin;
+  if (module.cubin != nullptr) cubin.assign(static_cast<const char*>(module.cubin), module.cubinSize);
+  return {text(module.name), text(module.source), text(module.ptx), cubin, {}, {}};
+}
+
+std::vector<size_t> Definition::tacticsFor(const transport::Device& device) const {
+  std::vector<size_t> suitable;
+  for (size_t i = 0; i < code.size(); ++i) {
+    const std::string& scheme = plan.tactics[i].scheme;
+    if (!scheme.empty() && scheme != device.info().scheme) continue;
+    if (code[i].module == nullptr || device.accepts(kernelCode(i))) suitable.push_back(i);
+  }
+  return suitable;
+}
+
+Instance::Instance(CreatorHandle creator, const Fields& fields)
+    : creator_(std::move(creator)), host_(creator_->code.get()) {
+  const std::vector<FieldValue> values = resolveFields(creator_->fields, fields);
+  std::vector<FerruleField> views;
+  for (size_t i = 0; i < values.size(); ++i) {
+    views.push_back(viewOf(creator_->fields[i], values[i]));
+    fields_[creator_->fields[i].name] = values[i];
+  }
+  const auto create = creator_->abi->op->create;
+  const FerruleStatus status = create != nullptr ? create(&host_, views.data(), &self_) : nullptr;
+  if (status != nullptr) fail(ErrorCode::kInvalidArgument, "{}", status);
+}
+
+Instance::~Instance() {
+  if (const auto destroy = creator_->abi->op->destroy) destroy(self_);
+}
+
+Definition Instance::define(std::span<const InputSignature> inputs) const {
+  DefinitionBuilder builder(inputs);
+  return builder.finish(creator_->abi->op->define(self_, &builder));
+}
+
+void Instance::prepare(std::vector<Tensor> constants) {
+  const auto prepare = creator_->abi->op->prepare;
+  if (prepare == nullptr) return;
+  constants_ = std::move(constants);
+  std::vector<DLTensor> views;
+  views.reserve(constants_.size());
+  for (const Tensor& constant : constants_) views.push_back(constant.dlpack());
+  if (const FerruleStatus status = prepare(self_, views.data(), views.size())) fail(ErrorCode::kPlugin, "{}", status);
+}
+
+}  // namespace ferrule::detail

@@ -1,0 +1,206 @@
+#include "engine/loaded_engine.hpp"
+
+#include <fmt/format.h>
+#include <ferrule/transport.hpp>
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "engine/bound_delegate.hpp"
+
+namespace ferrule::detail {
+namespace {
+
+struct Choice {
+  const format::TargetT& target;
+  transport::Device& device;
+};
+
+/// A target runs on any device of its scheme, since its kernels keep their portable forms; its own comes first.
+Choice chooseTarget(const format::EngineT& description, const std::string& wanted) {
+  const auto& targets = description.targets;
+  if (!wanted.empty()) {
+    transport::Device& device = transport::openDevice(wanted == "host" ? "cpu://" : wanted);
+    auto found = std::ranges::find(targets, device.info().uri, [](const auto& target) { return target->device; });
+    if (found == targets.end()) {
+      found = std::ranges::find(targets, device.info().scheme,
+                                [](const auto& target) { return transport::getUriScheme(target->device); });
+    }
+    if (found != targets.end()) return {**found, device};
+  }
+  std::string held;
+  for (const auto& target : targets) {
+    held += (held.empty() ? "" : ", ") + target->device;
+    if (!wanted.empty()) continue;
+    if (transport::isValidTransportUri(target->device)) return {*target, transport::openDevice(target->device)};
+    const auto others = transport::getTransportsForScheme(transport::getUriScheme(target->device).value_or(""));
+    if (!others.empty()) return {*target, transport::openDevice(others[0].uri)};
+  }
+  try {
+    if (wanted.empty()) transport::openDevice(targets[0]->device);
+  } catch (const Error& error) {
+    fail(ErrorCode::kDevice, "it was built for {}, and {}", held, error.what());
+  }
+  fail(ErrorCode::kDevice, "it was built for {}, not for {}", held, wanted);
+}
+
+/// Resolves one target's nodes and parts through the registry.
+class Binder {
+ public:
+  Binder(const EngineFile& file, const Choice& choice, const PluginRegistry& registry, const LoadOptions& options)
+      : file_(file), target_(choice.target), device_(choice.device), registry_(registry), options_(options) {}
+
+  std::unique_ptr<Program> bind() const {
+    Graph graph = file_.graph(target_);
+    std::vector<Program::Work> work;
+    for (size_t i = 0; i < target_.steps.size(); ++i) {
+      const format::StepT& step = *target_.steps[i];
+      work.push_back({step.node ? bindNode(*step.node) : nullptr, step.part ? bindPart(*step.part) : nullptr});
+      if (step.node) graph.steps[i].plan = &work.back().op->plan();
+    }
+    return std::make_unique<Program>(std::move(graph), std::move(work), device_, options_.runtime.threads);
+  }
+
+ private:
+  CreatorHandle require(const format::PluginT& plugin, CreatorKind kind, const std::string& user) const {
+    if (CreatorHandle found = registry_.findCreator(plugin.name, plugin.version, plugin.name_space, kind)) return found;
+    const auto& libraries = file_.description().libraries;
+    const bool isEmbedded = std::ranges::find(libraries, plugin.library, &format::LibraryT::name) != libraries.end();
+    fail(isEmbedded ? ErrorCode::kCodeNotAllowed : ErrorCode::kNotFound, "{} needs {}\n  {}", user,
+         registry_.explainMiss(plugin.name, plugin.version, plugin.name_space, plugin.library),
+         isEmbedded ? "the file holds that library; if you trust the file, pass --allow-code (allow_code=True)"
+                    : "pass the library with --plugin (plugins=[...])");
+  }
+
+  std::vector<Tensor> constantsOf(const format::NodeT& node) const {
+    std::vector<Tensor> constants;
+    constants.reserve(node.inputs.size());
+    for (const int32_t value : node.inputs) constants.push_back(file_.constant(value));
+    return constants;
+  }
+
+  std::shared_ptr<const BoundOperator> bindNode(const format::NodeT& node) const {
+    const std::string label = labelOf(node.name, node.plugin->name_space, node.plugin->name);
+    transport::Device& device = node.on_device ? device_ : transport::hostDevice();
+    const format::TacticT& tactic = node.plan->tactics[0];
+    const bool useFilesKernels = options_.allowCode && node.kernels >= 0;
+    const auto code = useFilesKernels ? file_.kernelCode(target_.modules[node.kernels]) : transport::KernelCode();
+    const bool needsPlugin = !useFilesKernels || tactic.native || node.rank_guessed;
+    const CreatorHandle creator =
+        needsPlugin ? require(*node.plugin, CreatorKind::kOperator, fmt::format("node {:?}", node.name)) : nullptr;
+    try {
+      if (!creator) return std::make_shared<BoundOperator>(label, *node.plan, device, code);
+      const auto instance = std::make_shared<Instance>(creator, restoreFields(node.fields));
+      instance->prepare(constantsOf(node));
+      std::vector<InputSignature> inputs;
+      for (const auto& input : node.plan->inputs) inputs.push_back({input.type != 0, fromOnnx(input.type), input.rank});
+      auto op = std::make_shared<BoundOperator>(label, instance, inputs, tactic.name, device, &code);
+      file_.requireFit(node, op->plan());
+      return op;
+    } catch (...) {
+      rethrowWith(ErrorCode::kPlugin, label);
+    }
+  }
+
+  std::shared_ptr<const BoundDelegate> bindPart(const format::PartT& stored) const {
+    std::vector<std::unique_ptr<Guest>> guests;
+    for (const auto& node : stored.guests) {
+      guests.push_back(
+          std::make_unique<Guest>(node->guest_type, Program::single(bindNode(*node), constantsOf(*node), 1)));
+    }
+    const auto& values = file_.description().values;
+    const auto namesOf = [&](const std::vector<int32_t>& indices) {
+      std::vector<const char*> names;
+      names.reserve(indices.size());
+      for (const int32_t value : indices) names.push_back(values[value].name.c_str());
+      return names;
+    };
+    std::vector<Tensor> tensors(stored.weights.size());
+    std::vector<FerruleWeight> weights;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      tensors[i] = file_.constant(stored.weights[i]);
+      weights.push_back({values[stored.weights[i]].name.c_str(), tensors[i].dlpack()});
+    }
+    const auto inputs = namesOf(stored.inputs);
+    const auto outputs = namesOf(stored.outputs);
+    const std::filesystem::path& runtime = options_.runtime.onnxruntime;
+    const FerrulePart part{.model = file_.segment(stored.model).data(),
+                           .modelSize = file_.segment(stored.model).size(),
+                           .weights = weights.data(),
+                           .weightCount = weights.size(),
+                           .inputNames = inputs.data(),
+                           .inputCount = inputs.size(),
+                           .outputNames = outputs.data(),
+                           .outputCount = outputs.size(),
+                           .threads = transport::hostDevice().threads(options_.runtime.threads).count,
+                           .alone = target_.steps.size() == 1 ? 1 : 0,
+                           .runtime = runtime.empty() ? nullptr : runtime.c_str()};
+    return std::make_shared<BoundDelegate>(require(*stored.delegate, CreatorKind::kDelegate, "a part of the model"),
+                                           part, std::move(guests), file_.bytes().owner);
+  }
+
+  const EngineFile& file_;
+  const format::TargetT& target_;
+  transport::Device& device_;
+  const PluginRegistry& registry_;
+  const LoadOptions& options_;
+};
+
+void checkInput(const TensorSpec& spec, const format::PortT& port, const Tensor& given) {
+  if (!given) fail(ErrorCode::kInvalidArgument, "input {:?} is missing", spec.name);
+  if (given.type() != spec.type) {
+    fail(ErrorCode::kInvalidArgument, "input {:?} must be {}, but is {}", spec.name, nameOf(spec.type),
+         nameOf(given.type()));
+  }
+  if (!spec.shape) return;
+  const Shape& shape = given.shape();
+  const auto fits = [](int64_t declared, int64_t dim) { return declared < 0 || declared == dim; };
+  if (!std::ranges::equal(*spec.shape, shape, fits)) {
+    fail(ErrorCode::kInvalidArgument, "input {:?} must have the shape {}, but has {}", spec.name, toString(*spec.shape),
+         toString(shape));
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] >= port.least[axis] && (port.most[axis] < 0 || shape[axis] <= port.most[axis])) continue;
+    fail(ErrorCode::kInvalidArgument, "input {:?} has the shape {}, but the engine was built for {} to {}", spec.name,
+         toString(shape), toString(port.least), toString(port.most));
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<PluginRegistry> makeRegistry(const RuntimeOptions& options) {
+  auto registry =
+      std::make_shared<PluginRegistry>(options.registry != nullptr ? options.registry : &PluginRegistry::global());
+  for (auto path = options.plugins.begin(); path != options.plugins.end(); ++path) {
+    if (std::find(options.plugins.begin(), path, *path) == path) registry->loadLibraryOrThrow(*path);
+  }
+  return registry;
+}
+
+LoadedEngine::LoadedEngine(std::shared_ptr<const EngineFile> engineFile,
+                           std::shared_ptr<const PluginRegistry> callersPlugins, const LoadOptions& options)
+    : file(std::move(engineFile)),
+      inputs(file->specs(file->description().inputs)),
+      outputs(file->specs(file->description().outputs)),
+      plugins(std::move(callersPlugins)),
+      registry(plugins.get()) {
+  const Choice choice = chooseTarget(file->description(), options.device);
+  for (const format::LibraryT& library : file->description().libraries) {
+    if (options.allowCode) registry.loadLibraryOrThrow(library.name, file->segment(library.image));
+  }
+  program = Binder(*file, choice, registry, options).bind();
+}
+
+void LoadedEngine::run(Runner& runner, std::span<const Tensor> given, std::span<const Tensor> buffers,
+                       std::span<Tensor> results, void* stream) const {
+  recording(&registry, [&] {
+    if (given.size() != inputs.size() || results.size() != outputs.size()) {
+      fail(ErrorCode::kInvalidArgument, "the engine has {} inputs and {} outputs, but was given {} and room for {}",
+           inputs.size(), outputs.size(), given.size(), results.size());
+    }
+    for (size_t i = 0; i < given.size(); ++i) checkInput(inputs[i], file->description().inputs[i], given[i]);
+    runner.run(given, buffers, results, stream, outputs);
+  });
+}
+
+}  // namespace ferrule::detail

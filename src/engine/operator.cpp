@@ -1,0 +1,108 @@
+#include <ferrule/operator.hpp>
+#include <ferrule/transport.hpp>
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "core/fail.hpp"
+#include "core/pool.hpp"
+#include "engine/loaded_engine.hpp"
+
+namespace ferrule {
+namespace {
+
+CreatorHandle findOperator(const PluginRegistry& registry, const std::string& fullName, const std::string& version) {
+  const size_t colons = fullName.rfind("::");
+  const bool isBare = colons == std::string::npos;
+  const std::string name = fullName.substr(isBare ? 0 : colons + 2);
+  const std::string nameSpace = fullName.substr(0, isBare ? 0 : colons);
+  const auto findIn = [&](const std::string& domain) {
+    return version.empty() ? newestCreator(registry.getVisibleCreators(CreatorKind::kOperator), domain, name)
+                           : registry.findCreator(name, version, domain, CreatorKind::kOperator);
+  };
+  if (CreatorHandle found = findIn(nameSpace)) return found;
+  if (CreatorHandle found = isBare ? findIn("ferrule") : nullptr) return found;
+  detail::fail(ErrorCode::kNotFound, "the call asks for {}", registry.explainMiss(name, version, nameSpace));
+}
+
+}  // namespace
+
+/// Makes a one-node program for each set of input types, ranks and device that the operator meets.
+class Operator::State {
+ public:
+  struct Variant {
+    std::vector<detail::InputSignature> signature;
+    DLDevice device{};
+    std::unique_ptr<detail::Program> program;
+    detail::Pool<detail::Runner> runners;
+  };
+
+  State(const CreatorHandle& creator, const Fields& fields, const OperatorOptions& options)
+      : label_(qualifiedName(creator->nameSpace, creator->name)), tactic_(options.tactic), threads_(options.threads) {
+    try {
+      instance_ = std::make_shared<detail::Instance>(creator, fields);
+    } catch (...) {
+      detail::rethrowWith(ErrorCode::kPlugin, label_);
+    }
+  }
+
+  Variant& variantFor(const std::vector<Tensor>& inputs) {
+    const auto onDevice = std::ranges::find_if_not(inputs, &Tensor::onHost);
+    const DLDevice device = onDevice != inputs.end() ? onDevice->device() : kHost;
+    const std::scoped_lock lock(mutex_);
+    for (Variant& variant : variants_) {
+      if (isSameDevice(variant.device, device) &&
+          std::ranges::equal(variant.signature, inputs, {}, {}, detail::signatureOf)) {
+        return variant;
+      }
+    }
+    std::list<Variant> added(1);
+    Variant& variant = added.front();
+    std::ranges::transform(inputs, std::back_inserter(variant.signature), detail::signatureOf);
+    variant.device = device;
+    try {
+      const auto op = std::make_shared<detail::BoundOperator>(label_, instance_, variant.signature, tactic_,
+                                                              transport::openDevice(device));
+      if (variants_.empty()) instance_->prepare(std::vector<Tensor>(op->plan().inputs.size()));
+      variant.program = detail::Program::single(op, {}, threads_);
+    } catch (...) {
+      detail::rethrowWith(ErrorCode::kPlugin, label_);
+    }
+    variants_.splice(variants_.end(), added);
+    return variant;
+  }
+
+ private:
+  std::string label_;
+  std::string tactic_;
+  int threads_;
+  std::shared_ptr<detail::Instance> instance_;
+  std::mutex mutex_;
+  std::list<Variant> variants_;
+};
+
+Operator::Operator(const std::string& name, const Fields& fields, const OperatorOptions& options) {
+  const PluginRegistry& registry = options.registry != nullptr ? *options.registry : PluginRegistry::global();
+  state_ = detail::recording(&registry, [&] {
+    return std::make_shared<State>(findOperator(registry, name, options.version), fields, options);
+  });
+}
+
+std::vector<Tensor> Operator::operator()(const std::vector<Tensor>& inputs, const std::vector<Tensor>& buffers,
+                                         void* stream) const {
+  State::Variant& variant = state_->variantFor(inputs);
+  const detail::Program& program = *variant.program;
+  std::vector<Tensor> present;
+  if (inputs.size() != program.graph.inputs.size()) {
+    std::ranges::copy_if(inputs, std::back_inserter(present), &Tensor::operator bool);
+  }
+  std::vector<Tensor> results(program.graph.outputs.size());
+  const auto runner = variant.runners.borrow(program);
+  runner->run(inputs.size() != program.graph.inputs.size() ? present : inputs, buffers, results, stream);
+  // Nobody would hear of the fault later, and the next borrower may bring another stream.
+  if (runner->hasUnreadReports()) runner->synchronize();
+  return results;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,44 @@
+/// Checks and evaluations of a plan that the builder, the loader and a run have in common.
+#pragma once
+
+#include <ferrule/device.hpp>
+#include <ferrule/tensor.hpp>
+
+#include <span>
+#include <string>
+
+#include "engine/format.hpp"
+
+namespace ferrule::detail {
+
+/// Throws unless every index in the plan is in range, and its declarations make sense together.
+void validate(const Plan& plan);
+
+FERRULE_API std::string formulaText(const Plan& plan, int32_t formula);
+
+/// A plan's formulas at one shape. In a build some values are not known: they read as -1 and pass every check.
+class FERRULE_API PlanValues {
+ public:
+  /// `plan` must outlive it.
+  explicit PlanValues(const Plan& plan) : plan_(&plan), evaluator_(plan.formulas) {}
+
+  Evaluator& evaluator() { return evaluator_; }
+  bool isKnown(int32_t formula) const { return evaluator_[formula].state != Evaluator::State::kUnknown; }
+
+  /// Throws for an overflow or a division by zero, and for a value outside `least`..`most`.
+  int64_t get(int32_t formula, const char* what, int64_t least = INT64_MIN, int64_t most = INT64_MAX) const;
+
+  /// The message of the first requirement that does not hold, or null.
+  const std::string* brokenRequirement() const;
+
+  Shape outputShape(size_t output) const;
+
+  /// Throws for a parameter past `limits`. An empty grid is checked no further.
+  transport::LaunchGeometry geometry(const format::LaunchT& launch, const transport::LaunchLimits& limits) const;
+
+ private:
+  const Plan* plan_;
+  Evaluator evaluator_;
+};
+
+}  // namespace ferrule::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <ferrule/device.hpp>
+
+#include <memory>
+#include <vector>
+
+#include "engine/bound_operator.hpp"
+#include "engine/schedule.hpp"
+
+namespace ferrule::detail {
+
+class BoundDelegate;
+
+/// A graph that is ready to run on one device and the host. Immutable; its runners hold all that changes.
+struct FERRULE_API Program {
+  /// Exactly one of the two.
+  struct Work {
+    std::shared_ptr<const BoundOperator> op;
+    std::shared_ptr<const BoundDelegate> delegate;
+  };
+
+  /// Schedules `steps` and puts the constants on the device. `stepWork` has an entry for each step.
+  Program(Graph steps, std::vector<Work> stepWork, transport::Device& target, int threadCount);
+
+  /// One operator, whose present inputs that are not among `constants` are the program's.
+  static std::unique_ptr<Program> single(const std::shared_ptr<const BoundOperator>& op,
+                                         const std::vector<Tensor>& constants, int threadCount);
+
+  bool usesDevice() const { return device->info().device.device_type != kDLCPU; }
+
+  Graph graph;
+  std::vector<Work> work;
+  Schedule schedule;
+  std::vector<Tensor> constants;  ///< By register.
+  transport::Device* device;
+  FerruleThreads threads;
+};
+
+}  // namespace ferrule::detail

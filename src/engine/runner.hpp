@@ -1,0 +1,92 @@
+#pragma once
+
+#include <ferrule/device.hpp>
+#include <ferrule/tensor.hpp>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/destination.hpp"
+#include "engine/node_state.hpp"
+#include "engine/program.hpp"
+
+namespace ferrule::detail {
+
+/// Executes a program, which must outlive it, for one thread at a time.
+class FERRULE_API Runner {
+ public:
+  explicit Runner(const Program& program);
+  ~Runner();
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+
+  /// `inputs` have the program's types. With `stream`, work may still be enqueued on return.
+  void run(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads, void* stream);
+
+  /// Runs with a `CallerDestination`. `results` may be the memory of `inputs` or `buffers`.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::span<Tensor> results, void* stream,
+           std::span<const TensorSpec> specs = {});
+
+  /// Waits for the stream, and reads the reports that its kernels wrote.
+  void synchronize();
+
+  /// Whether a kernel that may have reported a fault has not been waited for.
+  bool hasUnreadReports() const { return !unread_.empty(); }
+
+  size_t memoryBytes() const;
+
+ private:
+  using Instruction = Schedule::Instruction;
+
+  struct Buffer {
+    std::shared_ptr<void> memory;
+    size_t bytes = 0;
+  };
+
+  struct Register {
+    const Tensor* tensor = nullptr;  ///< `own`, a constant, or a tensor of the caller's.
+    Tensor own;
+    bool awaitsSize = false;
+    bool isDelivered = false;
+    FerruleResult* lent = nullptr;  ///< A delegate's memory, until the run ends.
+    const BoundDelegate* lender = nullptr;
+  };
+
+  void useStream(void* native);
+  void execute(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads);
+  void runOperator(const Instruction& step, Destination& destination, const FerruleThreads& threads);
+  void runDelegate(const Instruction& step, Destination& destination);
+  void readReport(const Instruction& step);
+  void deliver(size_t output, Destination& destination);
+  void finishRun() noexcept;
+  void abandonRun() noexcept;
+
+  const Tensor& read(int32_t index);
+  const Tensor& allocate(int32_t index, const Shape& shape);
+  void* reserve(Buffer& buffer, bool onDevice, size_t bytes);
+  void copy(const Tensor& to, const Tensor& from);
+  void beforeHostWork();
+
+  const Program& program_;
+  std::vector<Register> registers_;
+  std::vector<Buffer> slots_;
+  std::array<Buffer, 2> workspaces_;
+  Buffer staging_;
+  std::vector<std::unique_ptr<NodeState>> nodes_;
+  std::vector<std::vector<FerruleResult>> delegateResults_;
+  std::vector<int32_t> borrowers_;
+  std::vector<const Tensor*> operands_;
+  std::vector<DLTensor> views_;
+  std::vector<Tensor> results_;
+
+  std::unique_ptr<transport::Stream> ownStream_;
+  std::unique_ptr<transport::Stream> callerStream_;
+  transport::Stream* stream_ = nullptr;
+  bool deviceIsBusy_ = false;
+  bool hostMemoryIsBusy_ = false;
+  std::vector<const Instruction*> unread_;
+  std::vector<bool> isUnread_;
+};
+
+}  // namespace ferrule::detail

@@ -1,0 +1,136 @@
+#include <libexif/exif-data.h>
+#include <png.h>
+#include <turbojpeg.h>
+
+#include <csetjmp>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "io/formats.hpp"
+
+namespace ferrule::detail {
+namespace {
+
+constexpr int64_t kMostPixels = int64_t{1} << 28;
+
+int orientationIn(ByteView bytes) {
+  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(
+      exif_data_new_from_data(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size()), exif_data_unref);
+  const ExifEntry* entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
+  return entry != nullptr && entry->size >= 2 ? exif_get_short(entry->data, exif_data_get_byte_order(exif.get())) : 1;
+}
+
+/// Turns an image as the EXIF block in `bytes`, if there is one, says.
+Tensor upright(const Tensor& image, ByteView bytes) {
+  const int orientation = orientationIn(bytes);
+  if (orientation < 2 || orientation > 8) return image;
+  Shape shape = image.shape();
+  Shape strides = image.strides();
+  DLTensor view = image.dlpack();
+  const auto flip = [&](size_t axis) {
+    view.byte_offset += (shape[axis] - 1) * strides[axis];
+    strides[axis] = -strides[axis];
+  };
+  if (orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7) flip(1);
+  if (orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8) flip(2);
+  if (orientation >= 5) {
+    std::swap(shape[1], shape[2]);
+    std::swap(strides[1], strides[2]);
+  }
+  view.shape = &shape[0];
+  view.strides = &strides[0];
+  return Tensor(view).to("cpu://");
+}
+
+Tensor allocateImage(int64_t height, int64_t width) {
+  if (height * width > kMostPixels) {
+    fail(ErrorCode::kInvalidArgument, "it is {} by {} pixels, and the limit is {} in all", width, height, kMostPixels);
+  }
+  return Tensor::empty(DataType::kUInt8, {1, height, width, 3});
+}
+
+/// libpng reports errors by `longjmp`, so each of its calls runs in a frame that has nothing to destroy.
+class PngReader {
+ public:
+  explicit PngReader(ByteView file)
+      : png(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, onError, [](png_structp, png_const_charp) {})),
+        info(png_create_info_struct(png)),
+        rest_(file) {
+    png_set_read_fn(png, this, onRead);
+  }
+  ~PngReader() { png_destroy_read_struct(&png, &info, nullptr); }
+  PngReader(const PngReader&) = delete;
+  PngReader& operator=(const PngReader&) = delete;
+
+  template <class Calls>
+  void run(const Calls& calls) {
+    if (info == nullptr) throw std::bad_alloc();
+    if (setjmp(png_jmpbuf(png)) != 0) fail(ErrorCode::kInvalidArgument, "the PNG is damaged: {}", error_.data());
+    calls();
+  }
+
+  png_structp png;
+  png_infop info;
+
+ private:
+  static void onError(png_structp png, png_const_charp message) {
+    auto& error = static_cast<PngReader*>(png_get_error_ptr(png))->error_;
+    std::strncpy(error.data(), message, error.size() - 1);
+    png_longjmp(png, 1);
+  }
+
+  static void onRead(png_structp png, png_bytep to, size_t size) {
+    ByteView& rest = static_cast<PngReader*>(png_get_io_ptr(png))->rest_;
+    if (size > rest.size()) png_error(png, "it is cut short");
+    std::memcpy(to, rest.data(), size);
+    rest = rest.subspan(size);
+  }
+
+  ByteView rest_;
+  std::array<char, 256> error_{};
+};
+
+}  // namespace
+
+Tensor decodeJpeg(ByteView file) {
+  const std::unique_ptr<void, decltype(&tj3Destroy)> decoder(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
+  const auto check = [&](int status) {
+    if (status != 0) fail(ErrorCode::kInvalidArgument, "the JPEG cannot be decoded: {}", tj3GetErrorStr(decoder.get()));
+  };
+  const auto* bytes = reinterpret_cast<const unsigned char*>(file.data());
+  check(tj3Set(decoder.get(), TJPARAM_SCANLIMIT, 500));
+  check(tj3DecompressHeader(decoder.get(), bytes, file.size()));
+  const Tensor image =
+      allocateImage(tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT), tj3Get(decoder.get(), TJPARAM_JPEGWIDTH));
+  check(tj3Decompress8(decoder.get(), bytes, file.size(), image.data<uint8_t>(), 0, TJPF_RGB));
+  return upright(image, file);
+}
+
+Tensor decodePng(ByteView file) {
+  PngReader reader(file);
+  png_structp png = reader.png;
+  reader.run([&] {
+    png_read_info(png, reader.info);
+    png_set_expand(png);
+    png_set_scale_16(png);
+    png_set_strip_alpha(png);
+    png_set_gray_to_rgb(png);
+    png_set_interlace_handling(png);
+    png_read_update_info(png, reader.info);
+  });
+  const Tensor image = allocateImage(png_get_image_height(png, reader.info), png_get_image_width(png, reader.info));
+  std::vector<png_bytep> rows(image.shape()[1]);
+  for (size_t y = 0; y < rows.size(); ++y) rows[y] = image.data<uint8_t>() + y * image.strides()[1];
+  reader.run([&] {
+    png_read_image(png, rows.data());
+    png_read_end(png, reader.info);
+  });
+  png_uint_32 size = 0;
+  png_bytep exif = nullptr;
+  if (png_get_eXIf_1(png, reader.info, &size, &exif) == 0) return image;
+  return upright(image, bytesOf(std::string("Exif\0\0", 6).append(reinterpret_cast<const char*>(exif), size)));
+}
+
+}  // namespace ferrule::detail

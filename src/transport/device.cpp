@@ -1,0 +1,73 @@
+#include <xxhash.h>
+#include <ferrule/device.hpp>
+
+#include "core/fail.hpp"
+
+namespace ferrule::transport {
+namespace {
+
+constexpr std::string_view kPrelude =
+#include "kernel_prelude.inc"
+    ;
+
+std::array<uint64_t, 2> fingerprintOf(const KernelCode& code) {
+  XXH128_hash_t hash{};
+  for (const std::string* form : {&code.source, &code.ptx, &code.binary}) {
+    hash = XXH3_128bits_withSeed(form->data(), form->size(), hash.low64 ^ hash.high64);
+  }
+  return {hash.low64, hash.high64};
+}
+
+}  // namespace
+
+std::string withPrelude(const KernelCode& code) {
+  std::string name = code.name;
+  std::erase_if(name, [](unsigned char c) { return c < ' ' || c == '"' || c == '\\' || c == '?'; });
+  const size_t start = code.source.starts_with("\xEF\xBB\xBF") ? 3 : 0;
+  return "#line 1 \"ferrule/kernel.h\"\n" + std::string(kPrelude) + "#line 1 \"" + name + "\"\n" +
+         code.source.substr(start) + "\n";
+}
+
+void requireArgCount(size_t paramCount, std::span<const KernelArg> args) {
+  if (paramCount == args.size()) return;
+  detail::fail(ErrorCode::kPlugin, "it has {} parameters, but is launched with {} arguments", paramCount, args.size());
+}
+
+void failOnArg(size_t index, const KernelArg& arg) {
+  detail::fail(ErrorCode::kPlugin, "argument {} is {}, which does not fit its parameter", index,
+               arg.isMemory ? "a pointer" : "a number of " + std::to_string(arg.size) + " bytes");
+}
+
+Device::Device(TransportInfo info) : info_(std::move(info)) {}
+
+FerruleThreads Device::threads(int /*count*/) {
+  return {nullptr, 1, [](void* /*pool*/, int32_t count, void (*work)(void*, size_t), void* user) {
+            for (int32_t worker = 0; worker < count; ++worker) work(user, worker);
+          }};
+}
+
+bool Device::accepts(const KernelCode& /*code*/) const {
+  return false;
+}
+
+KernelCode Device::compile(const KernelCode& code) {
+  return code;
+}
+
+std::unique_ptr<Module> Device::load(const KernelCode& code) {
+  detail::fail(ErrorCode::kDevice, "{} cannot load the kernels of {}", info_.uri, code.name);
+}
+
+const Module& Device::module(const KernelCode& code) {
+  const std::scoped_lock lock(mutex_);
+  auto& module = modules_[fingerprintOf(code)];
+  if (!module) module = load(code);
+  return *module;
+}
+
+Tensor Device::empty(DataType type, const Shape& shape) {
+  const std::shared_ptr<void> memory = allocate(byteSizeOf(type, shape));
+  return {memory.get(), type, shape, info_.device, memory};
+}
+
+}  // namespace ferrule::transport
