@@ -3,6 +3,9 @@
 
 #include <ferrule/kernel.h>
 
+/// Weights are multiples of 1 / TAP_STEPS, so that 16-bit integers and floats blend a pair of bytes alike, and exactly.
+#define TAP_STEPS 16384
+
 /// A sample between two neighbouring pixels of a row or column.
 struct Tap {
   int first;
@@ -12,14 +15,14 @@ struct Tap {
 
 /// Where the centre of pixel `index` of `resized` lies among `source` pixels. Integers keep every device alike.
 DEVICE_FUNCTION struct Tap tapAt(int index, int source, int resized) {
-  const Int64 position = (2 * (Int64)index + 1) * source - resized;
-  const int unit = 2 * resized;
-  const int first = position < 0 ? 0 : (int)(position / unit);
-  const int isBetween = position >= 0 && first + 1 < source;
+  const Int64 exact = (2 * (Int64)index + 1) * source - resized;
+  const Int64 position = exact < 0 ? 0 : (exact * TAP_STEPS + resized) / (2 * resized);
+  const int first = (int)(position / TAP_STEPS);
+  const int isBetween = first + 1 < source;
   struct Tap tap;
-  tap.first = first;
-  tap.second = first + isBetween;
-  tap.weight = isBetween ? (float)(int)(position - (Int64)first * unit) / (float)unit : 0.0F;
+  tap.first = isBetween ? first : source - 1;
+  tap.second = tap.first + isBetween;
+  tap.weight = isBetween ? (float)(int)(position % TAP_STEPS) / TAP_STEPS : 0.0F;
   return tap;
 }
 

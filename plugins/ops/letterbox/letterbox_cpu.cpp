@@ -1,5 +1,5 @@
 // Each source row that is needed is resampled across once, into three float rows; each output row then blends two of
-// those. Neighbouring pixels are fetched with scalar loads, which beat gather instructions on most processors and work
+// those. Neighbouring pixels are fetched with 8-byte loads, which beat gather instructions on most processors and work
 // at any ratio.
 #include "letterbox_cpu.hpp"
 
@@ -29,14 +29,14 @@ struct LetterboxScratch {
       : stride(strideFor(width)),
         pairs(reinterpret_cast<uint64_t*>(memory)),
         columns(reinterpret_cast<int32_t*>(pairs + stride)),
-        weights(reinterpret_cast<float*>(columns + stride)),
-        rows(weights + stride) {}
+        weights(reinterpret_cast<int16_t*>(columns + stride)),
+        rows(reinterpret_cast<float*>(weights + 2 * stride)) {}
 
   int64_t stride;
-  uint64_t* pairs;   ///< The bytes of each output column's two source pixels.
+  uint64_t* pairs;   ///< The bytes of each output column's two source pixels, where they are collected first.
   int32_t* columns;  ///< Where each pair starts in a source row, in bytes.
-  float* weights;
-  float* rows;  ///< Two resampled rows of three channels.
+  int16_t* weights;  ///< Two for each pair, which add up to TAP_STEPS.
+  float* rows;       ///< Two resampled rows of three channels, times TAP_STEPS.
 };
 
 }  // namespace ferrule::ops
@@ -47,7 +47,11 @@ namespace ferrule::ops::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
-using Floats = hn::CappedTag<float, LetterboxScratch::kPadding>;
+// Vectors are assembled from their halves, which needs a size that is known here.
+using Floats = hn::CappedTag<float, HWY_HAVE_SCALABLE ? 4 : LetterboxScratch::kPadding>;
+using Ints = hn::RebindToSigned<Floats>;
+using Shorts = hn::Repartition<int16_t, Floats>;
+using Bytes = hn::Repartition<uint8_t, Floats>;
 using Words = hn::RebindToUnsigned<Floats>;
 using Vector = hn::Vec<Floats>;
 
@@ -55,30 +59,64 @@ template <int Byte>
 HWY_INLINE Vector byteOf(hn::Vec<Words> words) {
   const auto shifted = hn::ShiftRight<8 * Byte>(words);
   const auto bits = Byte == 3 ? shifted : hn::And(shifted, hn::Set(Words(), 255));
-  return hn::ConvertTo(Floats(), hn::BitCast(hn::RebindToSigned<Floats>(), bits));
+  return hn::ConvertTo(Floats(), hn::BitCast(Ints(), bits));
 }
 
 HWY_INLINE Vector blend(Vector a, Vector b, Vector weight) {
   return hn::MulAdd(hn::Sub(b, a), weight, a);
 }
 
-template <class T>
-HWY_INLINE uint64_t loadAs(const uint8_t* bytes) {
-  T value;
+HWY_INLINE uint64_t twoBytes(const uint8_t* bytes) {
+  uint16_t value = 0;
   std::memcpy(&value, bytes, sizeof value);
   return value;
 }
 
-HWY_INLINE void toRgb(const ColorMatrix& color, Vector y, Vector u, Vector v, Vector& red, Vector& green,
-                      Vector& blue) {
+/// Each 16 bytes of the result are the 8 at `row + columns[0]` and the 8 at `row + columns[1]`, four columns on.
+template <class D>
+HWY_INLINE hn::Vec<D> fetchPairs(D d, const uint8_t* row, const int32_t* columns) {
+  const hn::Half<D> half;
+  if constexpr (HWY_MAX_LANES_D(D) == 16) {
+    return hn::Combine(d, hn::LoadU(half, row + columns[1]), hn::LoadU(half, row + columns[0]));
+  } else {
+    return hn::Combine(d, fetchPairs(half, row, columns + HWY_MAX_LANES_D(D) / 8), fetchPairs(half, row, columns));
+  }
+}
+
+/// Blends a vector's worth of pairs of packed pixels into three rows.
+HWY_INLINE void blendPacked(const uint8_t* row, const int32_t* columns, const int16_t* weights, float* out,
+                            int64_t stride) {
+  const Bytes bytes;
+  const hn::Repartition<uint64_t, Floats> halves;
+  constexpr uint8_t kNone = 0x80;
+  const auto redGreen =
+      hn::Dup128VecFromValues(bytes, 0, kNone, 3, kNone, 8, kNone, 11, kNone, 1, kNone, 4, kNone, 9, kNone, 12, kNone);
+  const auto blues = hn::Dup128VecFromValues(bytes, 2, kNone, 5, kNone, 10, kNone, 13, kNone, 0, 0, 0, 0, 0, 0, 0, 0);
+  const auto first = fetchPairs(bytes, row, columns);
+  const auto second = fetchPairs(bytes, row, columns + 2);
+  const auto pick = [&](auto pairs, auto which)
+                        HWY_ATTR { return hn::BitCast(halves, hn::TableLookupBytesOr0(pairs, which)); };
+  const auto weight = hn::LoadU(Shorts(), weights);
+  const auto store = [&](auto pairs, float* to) HWY_ATTR {
+    hn::StoreU(hn::ConvertTo(Floats(), hn::WidenMulPairwiseAdd(Ints(), hn::BitCast(Shorts(), pairs), weight)), Floats(),
+               to);
+  };
+  store(hn::InterleaveLower(halves, pick(first, redGreen), pick(second, redGreen)), out);
+  store(hn::InterleaveUpper(halves, pick(first, redGreen), pick(second, redGreen)), out + stride);
+  store(hn::InterleaveLower(halves, pick(first, blues), pick(second, blues)), out + 2 * stride);
+}
+
+HWY_INLINE hn::Vec3<Floats> toRgb(const ColorMatrix& color, Vector y, Vector u, Vector v) {
   const Floats d;
-  const Vector luma = hn::Mul(hn::Sub(y, hn::Set(d, color.lumaOffset)), hn::Set(d, color.lumaGain));
+  const auto plus = [&](Vector sum, Vector value, float gain)
+                        HWY_ATTR { return hn::MulAdd(value, hn::Set(d, gain), sum); };
+  const auto clamp = [&](Vector value) HWY_ATTR { return hn::Clamp(value, hn::Zero(d), hn::Set(d, 255)); };
+  const Vector luma = plus(hn::Set(d, -color.lumaOffset * color.lumaGain), y, color.lumaGain);
   u = hn::Sub(u, hn::Set(d, 128));
   v = hn::Sub(v, hn::Set(d, 128));
-  red = hn::MulAdd(v, hn::Set(d, color.redFromV), luma);
-  green = hn::MulAdd(v, hn::Set(d, color.greenFromV), hn::MulAdd(u, hn::Set(d, color.greenFromU), luma));
-  blue = hn::MulAdd(u, hn::Set(d, color.blueFromU), luma);
-  for (Vector* channel : {&red, &green, &blue}) *channel = hn::Clamp(*channel, hn::Zero(d), hn::Set(d, 255));
+  return hn::Create3(d, clamp(plus(luma, v, color.redFromV)),
+                     clamp(plus(plus(luma, u, color.greenFromU), v, color.greenFromV)),
+                     clamp(plus(luma, u, color.blueFromU)));
 }
 
 /// Writes output rows of one image.
@@ -120,8 +158,8 @@ class RowWriter {
 
   void blendDown(const float* above, const float* below, float weight, int plane, float* HWY_RESTRICT out) const {
     const Floats d;
-    const Vector mean = hn::Set(d, style_.mean[plane]);
-    const Vector scale = hn::Set(d, style_.scale[plane]);
+    const Vector mean = hn::Set(d, style_.mean[plane] * TAP_STEPS);
+    const Vector scale = hn::Set(d, style_.scale[plane] / TAP_STEPS);
     const auto at = [&](size_t x) HWY_ATTR {
       return hn::Mul(hn::Sub(blend(hn::Load(d, above + x), hn::Load(d, below + x), hn::Set(d, weight)), mean), scale);
     };
@@ -141,60 +179,49 @@ class RowWriter {
 
   void resamplePacked(int y, float* HWY_RESTRICT out) const {
     const uint8_t* row = image_ + y * pitch_;
-    uint64_t* HWY_RESTRICT pairs = scratch_.pairs;
-    const int32_t* columns = scratch_.columns;
-    const int wide = wideLoads_;
-    HWY_UNROLL(8)
-    for (int x = 0; x < wide; ++x) pairs[x] = loadAs<uint64_t>(row + columns[x]);
-    for (int x = wide; x < fit_.resizedWidth; ++x) {
-      pairs[x] = 0;
-      std::memcpy(&pairs[x], row + columns[x], 3 * fit_.sourceWidth - columns[x]);
+    const LetterboxScratch scratch = scratch_;
+    const size_t lanes = hn::Lanes(Floats());
+    size_t x = 0;
+    for (const size_t wide = wideLoads_; wide >= lanes && x < wide; x += lanes) {
+      x = std::min(x, wide - lanes);
+      blendPacked(row, scratch.columns + x, scratch.weights + 2 * x, out + x, scratch.stride);
     }
-    forEachVector(out, [](auto low, auto high, Vector weight, Vector& red, Vector& green, Vector& blue) HWY_ATTR {
-      red = blend(byteOf<0>(low), byteOf<3>(low), weight);
-      green = blend(byteOf<1>(low), byteOf<0>(high), weight);
-      blue = blend(byteOf<2>(low), byteOf<1>(high), weight);
-    });
+    // The last columns would load bytes past the row, which may be the end of the caller's memory.
+    for (const size_t count = fit_.resizedWidth; x < count; ++x) {
+      const uint8_t* pixel = row + scratch.columns[x];
+      const int16_t* weight = scratch.weights + 2 * x;
+      for (int channel = 0; channel < 3; ++channel) {
+        const int next = weight[1] != 0 ? pixel[channel + 3] : 0;
+        out[channel * scratch.stride + x] = static_cast<float>(pixel[channel] * weight[0] + next * weight[1]);
+      }
+    }
   }
 
   void resampleNv12(int y, float* HWY_RESTRICT out) const {
     const uint8_t* luma = image_ + y * pitch_;
     const uint8_t* chroma = image_ + (fit_.sourceHeight + y / 2) * pitch_;
-    uint64_t* HWY_RESTRICT pairs = scratch_.pairs;
+    uint64_t* pairs = scratch_.pairs;
     for (int x = 0, count = fit_.resizedWidth; x < count; ++x) {
       const int32_t column = scratch_.columns[x];
-      pairs[x] = loadAs<uint16_t>(luma + column) | loadAs<uint16_t>(chroma + (column & ~1)) << 16 |
-                 loadAs<uint16_t>(chroma + ((column + 1) & ~1)) << 32;
+      pairs[x] = twoBytes(luma + column) | twoBytes(chroma + (column & ~1)) << 16 |
+                 twoBytes(chroma + ((column + 1) & ~1)) << 32;
     }
-    forEachVector(out, [color = style_.color](auto low, auto high, Vector weight, Vector& red, Vector& green,
-                                              Vector& blue) HWY_ATTR {
-      Vector nextRed;
-      Vector nextGreen;
-      Vector nextBlue;
-      toRgb(color, byteOf<0>(low), byteOf<2>(low), byteOf<3>(low), red, green, blue);
-      toRgb(color, byteOf<1>(low), byteOf<0>(high), byteOf<1>(high), nextRed, nextGreen, nextBlue);
-      red = blend(red, nextRed, weight);
-      green = blend(green, nextGreen, weight);
-      blue = blend(blue, nextBlue, weight);
-    });
-  }
-
-  /// Turns the fetched pairs into three rows. `decode` is given each pair's first four bytes and its last four.
-  template <class Decode>
-  HWY_INLINE void forEachVector(float* HWY_RESTRICT out, const Decode& decode) const {
     const Floats d;
+    const ColorMatrix color = style_.color;
     const LetterboxScratch scratch = scratch_;
     for (size_t x = 0, count = fit_.resizedWidth; x < count; x += hn::Lanes(d)) {
       hn::Vec<Words> low;
       hn::Vec<Words> high;
-      hn::LoadInterleaved2(Words(), reinterpret_cast<const uint32_t*>(scratch.pairs + x), low, high);
-      Vector red;
-      Vector green;
-      Vector blue;
-      decode(low, high, hn::Load(d, scratch.weights + x), red, green, blue);
-      hn::Store(red, d, out + x);
-      hn::Store(green, d, out + scratch.stride + x);
-      hn::Store(blue, d, out + 2 * scratch.stride + x);
+      hn::LoadInterleaved2(Words(), reinterpret_cast<const uint32_t*>(pairs + x), low, high);
+      const auto weights = hn::BitCast(Ints(), hn::Load(Shorts(), scratch.weights + 2 * x));
+      const Vector nextWeight = hn::ConvertTo(d, hn::ShiftRight<16>(weights));
+      const Vector ownWeight = hn::Sub(hn::Set(d, TAP_STEPS), nextWeight);
+      const auto own = toRgb(color, byteOf<0>(low), byteOf<2>(low), byteOf<3>(low));
+      const auto next = toRgb(color, byteOf<1>(low), byteOf<0>(high), byteOf<1>(high));
+      const auto mix = [&](Vector a, Vector b) HWY_ATTR { return hn::MulAdd(a, ownWeight, hn::Mul(b, nextWeight)); };
+      hn::Store(mix(hn::Get3<0>(own), hn::Get3<0>(next)), d, out + x);
+      hn::Store(mix(hn::Get3<1>(own), hn::Get3<1>(next)), d, out + scratch.stride + x);
+      hn::Store(mix(hn::Get3<2>(own), hn::Get3<2>(next)), d, out + 2 * scratch.stride + x);
     }
   }
 
@@ -232,9 +259,10 @@ void findColumns(const LetterboxStyle& style, const LetterboxFit& fit, const Let
     // NV12 always fetches two lumas, so the row's last pixel is the second of a pair.
     const bool isLast = style.isNv12 && tap.first == fit.sourceWidth - 1;
     scratch.columns[x] = style.isNv12 ? tap.first - (isLast ? 1 : 0) : 3 * tap.first;
-    scratch.weights[x] = isLast ? 1 : tap.weight;
+    const int next = isLast ? TAP_STEPS : static_cast<int>(tap.weight * TAP_STEPS);
+    scratch.weights[2 * int64_t{x}] = static_cast<int16_t>(TAP_STEPS - next);
+    scratch.weights[2 * int64_t{x} + 1] = static_cast<int16_t>(next);
   }
-  std::fill(scratch.weights + fit.resizedWidth, scratch.weights + scratch.stride, 0.0F);
 }
 
 }  // namespace

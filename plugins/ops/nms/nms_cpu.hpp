@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "box_index.hpp"
+
 namespace ferrule::ops {
 
 struct NmsSettings {
@@ -17,18 +19,18 @@ struct NmsSettings {
 /// The workspace, as formulas when it is declared and as numbers when it is used. A group is one class of one image.
 template <class Number>
 struct NmsLayout {
-  /// Room for two vectors past the end, in whole cache lines.
-  static Number padded(Number count) { return (count + 47) / 16 * 16; }
+  /// Room for a vector past the end, in whole cache lines.
+  static Number padded(Number count) { return (count + 31) / 16 * 16; }
 
   NmsLayout(Number groups, Number count, Number most, Number workers)
       : candidates(padded(count)),
         kept(padded(most)),
-        perWorker(candidates * 16 + kept * 20),
+        perWorker(candidates * 16 + kept * 20 + BoxIndex::bytesFor(most)),
         results(perWorker * workers),
         bytes(results + groups * (most + 1) * 4) {}
 
   Number candidates;  ///< A worker has this many keys, indices and widened scores,
-  Number kept;        ///< and five arrays of this many floats for the boxes that it keeps.
+  Number kept;        ///< and five arrays of this many floats for the boxes that it keeps, and their index.
   Number perWorker;
   Number results;  ///< Where the groups' counts start, followed by each group's kept indices.
   Number bytes;
