@@ -1,4 +1,5 @@
-"""The slow paths of turning arrays into tensors and back. The extension module calls these."""
+"""The slow paths of turning arrays into tensors and back. The extension module calls these, and names the
+argument in a ValueError."""
 
 import functools
 import sys
@@ -6,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ferrule import _core
-from ferrule._errors import InvalidArgumentError
 
 _DLPACK_CUDA = 2
 _CUDA_DEFAULT_STREAM = 1
@@ -30,7 +30,7 @@ def to_capsule(array: Any, stream: int) -> object:
         except TypeError:  # The protocol's own way to find that a producer is older than version 1.
             return array.__dlpack__(**options)
     except (BufferError, RuntimeError, ValueError) as error:
-        raise InvalidArgumentError(f"a {type(array).__name__} cannot be shared: {error}") from error
+        raise ValueError(f"a {type(array).__name__} cannot be shared: {error}") from error
 
 
 def to_plain_array(value: Any, plain_type: str, writable: bool) -> tuple[object, bool]:
@@ -58,7 +58,7 @@ def to_plain_array(value: Any, plain_type: str, writable: bool) -> tuple[object,
             raise TypeError(f"it holds floats, and {wanted} is wanted")
         return np.array(value, wanted), False
     except (OverflowError, TypeError, ValueError) as error:
-        raise InvalidArgumentError(f"a {type(value).__name__} is no tensor here: {error}") from None
+        raise ValueError(f"a {type(value).__name__} is no tensor here: {error}") from None
 
 
 def as_bfloat16(bits: Any) -> object:

@@ -108,9 +108,7 @@ nb::object toArray(const Tensor& tensor, DataType type) {
       .cast();
 }
 
-}  // namespace
-
-Tensor toTensor(nb::handle array, const ImportOptions& options) {
+Tensor viewOrConvert(nb::handle array, const ImportOptions& options) {
   if (Tensor viewed = PyObject_CheckBuffer(array.ptr()) != 0 ? fromBuffer(array, options.writable) : Tensor())
     return viewed;
   if (options.plainType == DataType::kNone && !options.writable) {
@@ -127,8 +125,25 @@ Tensor toTensor(nb::handle array, const ImportOptions& options) {
     const nb::tuple made(helper("to_plain_array")(array, nameOf(options.plainType), options.writable));
     tensor = fromBuffer(made[0], options.writable, nb::cast<bool>(made[1]) ? DataType::kBFloat16 : DataType::kNone);
   }
-  if (!tensor) throw Error(ErrorCode::kInvalidArgument, "an output's buffer must be a writable array of numbers");
+  if (!tensor) throw Error(ErrorCode::kInvalidArgument, "it must be a writable array of numbers");
   return tensor;
+}
+
+[[noreturn]] void refuse(const ImportOptions& options, const std::string& why) {
+  const std::string which =
+      options.name.empty() ? std::to_string(options.position) : '"' + std::string(options.name) + '"';
+  throw Error(ErrorCode::kInvalidArgument, options.role != nullptr ? options.role + (" " + which) + ": " + why : why);
+}
+
+}  // namespace
+
+Tensor toTensor(nb::handle array, const ImportOptions& options) try {
+  return viewOrConvert(array, options);
+} catch (const Error& error) {
+  refuse(options, error.what());
+} catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_ValueError)) throw;
+  refuse(options, nb::str(error.value()).c_str());
 }
 
 nb::object toNumpy(const Tensor& tensor) {

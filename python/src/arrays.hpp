@@ -4,11 +4,17 @@
 #include <nanobind/nanobind.h>
 #include <ferrule/tensor.hpp>
 
+#include <string_view>
+
 namespace ferrule::python {
 
 namespace nb = nanobind;
 
 struct ImportOptions {
+  /// What an error calls the array: `input "x"`, or with no name, `input 2`.
+  const char* role = nullptr;
+  std::string_view name = {};
+  size_t position = 0;
   bool writable = false;
   /// The stream that will read a CUDA array; null is the default one.
   void* stream = nullptr;

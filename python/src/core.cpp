@@ -45,7 +45,8 @@ class EngineCall {
       : inputs(engine.inputs().size()), results(engine.outputs().size()), engine_(engine) {
     forEachItem(given, "inputs", [&](std::string_view name, nb::handle array) {
       const size_t index = engine.inputIndex(name);
-      inputs[index] = toTensor(array, {.stream = stream, .plainType = engine.inputs()[index].type});
+      inputs[index] =
+          toTensor(array, {.role = "input", .name = name, .stream = stream, .plainType = engine.inputs()[index].type});
       kind_.notice(array, inputs[index]);
     });
     if (outputs.is_none()) return;
@@ -53,7 +54,8 @@ class EngineCall {
     arrays_.resize(results.size());
     forEachItem(outputs, "outputs", [&](std::string_view name, nb::handle array) {
       const size_t index = engine.outputIndex(name);
-      buffers[index] = toTensor(array, {.writable = true, .stream = stream});
+      buffers[index] =
+          toTensor(array, {.role = "the buffer for output", .name = name, .writable = true, .stream = stream});
       arrays_[index] = nb::borrow(array);
     });
   }
@@ -100,13 +102,18 @@ nb::object callOperator(const Operator& op, const nb::args& arrays, nb::handle o
   std::vector<Tensor> inputs;
   inputs.reserve(arrays.size());
   for (const nb::handle array : arrays) {
-    inputs.push_back(array.is_none() ? Tensor() : toTensor(array, {.stream = stream}));
+    inputs.push_back(array.is_none() ? Tensor()
+                                     : toTensor(array, {.role = "input", .position = inputs.size(), .stream = stream}));
     if (inputs.back()) kind.notice(array, inputs.back());
   }
   const bool isSeveral = nb::isinstance<nb::tuple>(out) || nb::isinstance<nb::list>(out);
   const nb::tuple given = out.is_none() ? nb::tuple() : isSeveral ? nb::tuple(out) : nb::make_tuple(out);
   std::vector<Tensor> buffers;
-  for (const nb::handle array : given) buffers.push_back(array.is_none() ? Tensor() : toTensor(array, {true, stream}));
+  for (const nb::handle array : given) {
+    const ImportOptions options{
+        .role = "the buffer for output", .position = buffers.size(), .writable = true, .stream = stream};
+    buffers.push_back(array.is_none() ? Tensor() : toTensor(array, options));
+  }
 
   const std::vector<Tensor> results = withoutGil([&] { return op(inputs, buffers, stream); });
   const auto convert = [&](size_t i) {

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# pack.sh BUILD ENVIRONMENT FOLDER: copies the command, the C++ tests and the C++ benchmarks into FOLDER, with every
+# library that they need but the drivers. FOLDER/run then works on a machine that has nothing installed.
+set -euo pipefail
+build=$1 environment=$2 folder=$3
+
+rm -rf "$folder"
+mkdir -p "$folder/bin" "$folder/lib/tests"
+cp "$build"/bin/{ferrule,ferrule_test,ferrule-bench} "$folder/bin"
+cp -rL "$build"/lib/ferrule "$build"/lib/libferrule*.so "$folder/lib"
+cp "$build"/lib/tests/*.so "$folder/lib/tests"
+find "$folder" -type f -exec ldd {} + | awk -v from="$environment/" 'index($3, from) == 1 { print $3 }' | sort -u |
+  xargs cp -L -t "$folder/lib"
+find "$folder" -type f -exec "$("$environment/bin/gcc" -print-prog-name=strip)" --strip-unneeded {} +
+
+cat >"$folder/run" <<'END'
+#!/bin/sh
+# Runs the tests and then the benchmarks on each device of this machine.
+here=$(cd "$(dirname "$0")" && pwd)
+export LD_LIBRARY_PATH="$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+"$here/bin/ferrule_test" "$@"
+status=$?
+"$here/bin/ferrule-bench" && exit $status
+END
+chmod +x "$folder/run"
+du -sh "$folder"

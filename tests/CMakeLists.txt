@@ -1,0 +1,56 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(OpenCLHeaders CONFIG REQUIRED)
+find_library(OPENCL_LIBRARY OpenCL REQUIRED)
+
+# The tests find these beside themselves, in ../lib/tests.
+set(libraries ${PROJECT_BINARY_DIR}/lib/tests)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${libraries})
+add_custom_target(ferrule_test_plugins)
+add_dependencies(ferrule_test_plugins ferrule_plugins)
+
+function(add_plain_plugin name)
+  ferrule_add_plugin(${name} SOURCES plugins/plain.c KERNELS plugins/plain.kernel)
+  set_target_properties(${name} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+  target_compile_options(${name} PRIVATE -pedantic)
+  target_compile_definitions(${name} PRIVATE ${ARGN})
+  add_dependencies(ferrule_test_plugins ${name})
+endfunction()
+
+add_plain_plugin(plain)
+add_plain_plugin(plain_rebuilt BUILT_IN=100)
+add_plain_plugin(plain_v2 BUILT_IN=200 OPERATOR_VERSION="2")
+add_plain_plugin(plain_future LIBRARY_ABI=99)
+ferrule_add_plugin(zoo SOURCES plugins/zoo.cpp KERNELS plugins/zoo.kernel)
+add_dependencies(ferrule_test_plugins zoo)
+
+add_executable(ferrule_stress_test cpp/stress.cpp)
+target_link_libraries(ferrule_stress_test PRIVATE Ferrule::runtime Threads::Threads)
+add_dependencies(ferrule_stress_test ferrule_test_plugins)
+
+if(NOT FERRULE_BUILDER)
+  return()
+endif()
+
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/plugins/*.kernel
+     ${PROJECT_SOURCE_DIR}/examples/*.kernel plugins/*.kernel)
+list(JOIN kernels ":" kernels)
+add_library(fake_cuda SHARED plugins/fake_cuda.cpp)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${libraries}/fake_cuda)
+target_include_directories(fake_cuda SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+target_compile_definitions(fake_cuda PRIVATE FAKE_CUDA_SOURCES="${kernels}"
+                                             FERRULE_INCLUDE_DIR="${PROJECT_SOURCE_DIR}/include")
+target_link_libraries(fake_cuda PRIVATE OpenCL::Headers ${OPENCL_LIBRARY})
+
+find_package(protobuf CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS cpp/*_test.cpp)
+add_executable(ferrule_test ${sources} cpp/support.cpp)
+target_compile_options(ferrule_test PRIVATE -O0)
+target_link_libraries(ferrule_test PRIVATE Ferrule::builder GTest::gtest_main GTest::gmock ONNX::onnx ONNX::onnx_proto
+                                           protobuf::libprotobuf)
+add_dependencies(ferrule_test ferrule_test_plugins fake_cuda)
+
+add_test(NAME all COMMAND ferrule_test)
+add_test(NAME cuda_stand_in COMMAND ferrule_test --gtest_brief=1 --gtest_filter=*/cuda*)
+set_tests_properties(cuda_stand_in PROPERTIES ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${libraries}/fake_cuda
+                                              FAIL_REGULAR_EXPRESSION "there is no cuda")

@@ -1,0 +1,86 @@
+#include "support.hpp"
+
+#include <onnx/defs/parser.h>
+#include <ferrule/log.hpp>
+#include <ferrule/transport.hpp>
+
+#include <cstdlib>
+#include <fstream>
+#include <new>
+
+namespace {
+thread_local size_t allocations = 0;
+}
+
+// A sanitizer brings its own, and checks that they pair up.
+#ifndef __SANITIZE_ADDRESS__
+void* operator new(size_t bytes) {
+  ++allocations;
+  if (void* memory = std::malloc(bytes)) return memory;
+  throw std::bad_alloc();
+}
+
+void operator delete(void* memory) noexcept {
+  std::free(memory);
+}
+
+void operator delete(void* memory, size_t /*bytes*/) noexcept {
+  std::free(memory);
+}
+#endif
+
+namespace ferrule::test {
+
+size_t allocationCount() {
+  return allocations;
+}
+
+std::filesystem::path library(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/tests" /
+         ("lib" + name + ".so");
+}
+
+bool isMapped(const std::string& fileName) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find(fileName) != std::string::npos) return true;
+  }
+  return false;
+}
+
+Engine buildGraph(const std::string& graph, BuildOptions options) {
+  ::onnx::ModelProto model;
+  const std::string text = R"(<ir_version: 8, opset_import: ["": 17, "c": 1, "zoo": 3, "ferrule": 1]> test )" + graph;
+  const auto status = ::onnx::OnnxParser::Parse(model, text.c_str());
+  if (!status.IsOK()) throw std::logic_error(status.ErrorMessage());
+  if (options.runtime.registry == nullptr && options.runtime.plugins.empty()) {
+    options.runtime.plugins = {library("plain"), library("zoo")};
+  }
+  const std::string bytes = model.SerializeAsString();
+  return build(std::as_bytes(std::span(bytes)), options);
+}
+
+std::string errorOf(ErrorCode code, const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), code) << error.what();
+    return error.what();
+  }
+  ADD_FAILURE() << "no error was thrown";
+  return "";
+}
+
+void OnEachDevice::SetUp() {
+  setLogger([](LogLevel /*level*/, std::string_view /*message*/) {});
+  const auto devices = transport::getTransportsForScheme(GetParam());
+  if (!devices.empty()) {
+    uri = devices[0].uri;
+  } else if (GetParam() == "cuda" || std::getenv("CI") == nullptr) {
+    GTEST_SKIP() << "there is no " << GetParam() << " device";
+  } else {
+    FAIL() << "in CI only a GPU may be absent";
+  }
+}
+
+}  // namespace ferrule::test

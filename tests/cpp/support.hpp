@@ -1,0 +1,61 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <ferrule/builder.hpp>
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace ferrule::test {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::ElementsAreArray;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+/// The test plugin `libNAME.so`.
+std::filesystem::path library(const std::string& name);
+
+bool isMapped(const std::string& fileName);
+
+/// Builds a graph in ONNX's text form, with the plugins `plain` and `zoo` unless `options` names a registry or others.
+Engine buildGraph(const std::string& graph, BuildOptions options = {});
+
+/// The message of the `Error` that `body` must throw with `code`.
+std::string errorOf(ErrorCode code, const std::function<void()>& body);
+
+/// How often the calling thread has called `operator new`.
+size_t allocationCount();
+
+template <class T>
+Tensor tensorOf(const std::vector<T>& values, const Shape& shape) {
+  return Tensor(values.data(), shape).to("cpu://");
+}
+
+inline Tensor floats(const std::vector<float>& values) {
+  return tensorOf(values, {std::ssize(values)});
+}
+
+template <class T = float>
+std::vector<T> valuesOf(const Tensor& tensor) {
+  const Tensor host = tensor.to("cpu://");
+  return {host.data<T>(), host.data<T>() + host.count()};
+}
+
+/// Runs on the first device of each scheme, and skips a scheme that has none.
+class OnEachDevice : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override;
+  Engine build(const std::string& graph) const { return buildGraph(graph, {.targets = {uri}}); }
+
+  std::string uri;
+};
+
+}  // namespace ferrule::test
+
+#define RUN_ON_SCHEMES(Suite, ...) \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(__VA_ARGS__), [](const auto& test) { return test.param; })

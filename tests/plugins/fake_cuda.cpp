@@ -1,0 +1,339 @@
+/// A stand-in for libcuda.so.1, with which the CUDA transport is tested where there is no GPU.
+///
+/// It is stricter than the driver. Its addresses cannot be read from the host, every call needs the context to be
+/// current, and a stream does nothing until it is waited for, so a missing copy or wait gives a wrong result. It
+/// cannot execute a cubin or PTX: it checks that the image has the kernel, and runs the kernel's portable source, which
+/// FAKE_CUDA_SOURCES lists, on OpenCL. FAKE_CUDA_REFUSE_PTX makes it a driver that is older than the PTX.
+#define CL_TARGET_OPENCL_VERSION 200
+#include <CL/cl.h>
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+#include <elf.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <list>
+#include <map>
+#include <mutex>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+struct CUctx_st {};
+struct CUstream_st {
+  std::vector<std::function<bool()>> work;
+};
+struct CUmod_st {
+  std::string image;
+};
+struct CUfunc_st {
+  struct Param {
+    size_t size;
+    cl_kernel_arg_address_qualifier space;
+  };
+  cl_kernel kernel = nullptr;
+  std::vector<Param> params;
+  bool takesSharedMem = false;
+  int sharedMemAllowed = 48 << 10;
+};
+
+namespace {
+
+constexpr CUdeviceptr kDeviceBit = CUdeviceptr{1} << 62;
+
+struct Driver {
+  Driver() {
+    cl_platform_id platform = nullptr;
+    clGetPlatformIDs(1, &platform, nullptr);
+    clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, nullptr);
+    context = clCreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr);
+    queue = clCreateCommandQueueWithProperties(context, device, nullptr, nullptr);
+  }
+
+  cl_kernel findKernel(const char* name) {
+    std::istringstream paths(FAKE_CUDA_SOURCES);
+    for (std::string path; std::getline(paths, path, ':');) {
+      cl_program& program = programs[path];
+      if (program == nullptr) {
+        const std::string source = "#include <ferrule/kernel.h>\n#include \"" + path + "\"\n";
+        const char* text = source.c_str();
+        program = clCreateProgramWithSource(context, 1, &text, nullptr, nullptr);
+        clBuildProgram(program, 1, &device, "-w -cl-kernel-arg-info -I" FERRULE_INCLUDE_DIR, nullptr, nullptr);
+      }
+      if (cl_kernel kernel = clCreateKernel(program, name, nullptr)) return kernel;
+    }
+    return nullptr;
+  }
+
+  /// Null unless the range lies in one allocation.
+  std::byte* translate(CUdeviceptr address, size_t bytes) const {
+    auto block = allocations.upper_bound(address);
+    if (block == allocations.begin() || address + bytes > (--block)->first + block->second) return nullptr;
+    return reinterpret_cast<std::byte*>(address ^ kDeviceBit);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  CUstream_st& stream(CUstream handle) {
+    return handle == nullptr || handle == CU_STREAM_LEGACY ? streams.front() : *handle;
+  }
+
+  std::recursive_mutex mutex;
+  cl_device_id device = nullptr;
+  cl_context context;
+  cl_command_queue queue;
+  CUctx_st primary;
+  std::map<std::string, cl_program> programs;
+  std::map<std::string, CUfunc_st> functions;
+  std::map<CUdeviceptr, size_t> allocations;
+  std::list<CUmod_st> modules;
+  std::list<CUstream_st> streams{1};
+};
+
+Driver& driver() {
+  static auto& instance = *new Driver;
+  return instance;
+}
+
+thread_local int contextDepth = 0;
+
+template <class Body>
+CUresult inContext(const Body& body) {
+  const std::scoped_lock lock(driver().mutex);
+  return contextDepth > 0 ? body(driver()) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+template <class T, class Value>
+CUresult give(T* result, Value value) {
+  *result = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult drain(CUstream_st& stream) {
+  bool isFine = true;
+  for (const auto& work : std::exchange(stream.work, {})) isFine = isFine && work();
+  return isFine ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
+template <class To, class From>
+CUresult enqueueCopy(To to, From from, size_t bytes, CUstream stream) {
+  return inContext([&](Driver& state) {
+    state.stream(stream).work.emplace_back([=] {
+      const auto resolve = [&]<class Address>(Address address) {
+        if constexpr (std::is_pointer_v<Address>) {
+          return address;
+        } else {
+          return driver().translate(address, bytes);
+        }
+      };
+      return resolve(to) != nullptr && resolve(from) != nullptr &&
+             std::memcpy(resolve(to), resolve(from), bytes) != nullptr;
+    });
+    return CUDA_SUCCESS;
+  });
+}
+
+void describeParams(CUfunc_st& function) {
+  cl_uint count = 0;
+  clGetKernelInfo(function.kernel, CL_KERNEL_NUM_ARGS, sizeof count, &count, nullptr);
+  for (cl_uint i = 0; i < count; ++i) {
+    cl_kernel_arg_address_qualifier space = 0;
+    std::array<char, 64> type{};
+    clGetKernelArgInfo(function.kernel, i, CL_KERNEL_ARG_ADDRESS_QUALIFIER, sizeof space, &space, nullptr);
+    clGetKernelArgInfo(function.kernel, i, CL_KERNEL_ARG_TYPE_NAME, type.size(), type.data(), nullptr);
+    const bool isWide = space != CL_KERNEL_ARG_ADDRESS_PRIVATE || std::strstr(type.data(), "64") != nullptr;
+    function.takesSharedMem = space == CL_KERNEL_ARG_ADDRESS_LOCAL;
+    if (!function.takesSharedMem) function.params.push_back({isWide ? 8U : 4U, space});
+  }
+}
+
+bool runKernel(const CUfunc_st& function, const std::vector<uint64_t>& args, std::array<size_t, 3> global,
+               std::array<size_t, 3> local, size_t sharedMem) {
+  for (cl_uint i = 0; i < args.size(); ++i) {
+    if (function.params[i].space == CL_KERNEL_ARG_ADDRESS_PRIVATE) {
+      clSetKernelArg(function.kernel, i, function.params[i].size, &args[i]);
+      continue;
+    }
+    if (args[i] != 0 && driver().translate(args[i], 0) == nullptr) return false;
+    clSetKernelArgSVMPointer(function.kernel, i, args[i] != 0 ? driver().translate(args[i], 0) : nullptr);
+  }
+  if (function.takesSharedMem) clSetKernelArg(function.kernel, args.size(), std::max<size_t>(sharedMem, 1), nullptr);
+  return clEnqueueNDRangeKernel(driver().queue, function.kernel, 3, nullptr, global.data(), local.data(), 0, nullptr,
+                                nullptr) == CL_SUCCESS &&
+         clFinish(driver().queue) == CL_SUCCESS;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+CUresult cuInit(unsigned /*flags*/) {
+  return driver().queue != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+/// NVRTC asks a driver that it finds for its cache.
+CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  return give(version, CUDA_VERSION);
+}
+
+CUresult cuGetErrorName(CUresult /*error*/, const char** /*name*/) {
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  return give(count, 1);
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  return ordinal == 0 ? give(device, 0) : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
+  std::snprintf(name, length, "Stand-in for a GPU");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
+  const std::map<CUdevice_attribute, int> h100{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
+                                               {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+                                               {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, INT32_MAX},
+                                               {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, 65535},
+                                               {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, 65535},
+                                               {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, 1024},
+                                               {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y, 1024},
+                                               {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z, 64},
+                                               {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1024},
+                                               {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 227 << 10}};
+  return h100.contains(attribute) ? give(value, h100.at(attribute)) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
+  return give(context, &driver().primary);
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  return context == &driver().primary ? give(&contextDepth, contextDepth + 1) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* /*context*/) {
+  return contextDepth > 0 ? give(&contextDepth, contextDepth - 1) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxSynchronize() {
+  return inContext([](Driver& state) {
+    CUresult result = CUDA_SUCCESS;
+    for (CUstream_st& stream : state.streams) result = std::max(result, drain(stream));
+    return result;
+  });
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  return inContext([&](Driver& state) {
+    void* memory = clSVMAlloc(state.context, CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER, bytes, 0);
+    if (memory == nullptr) return bytes == 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY;
+    std::memset(memory, 0xA5, bytes);
+    state.allocations[reinterpret_cast<CUdeviceptr>(memory) | kDeviceBit] = bytes;
+    return give(address, reinterpret_cast<CUdeviceptr>(memory) | kDeviceBit);
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return inContext([&](Driver& state) {
+    clSVMFree(state.context, state.translate(address, 0));
+    return state.allocations.erase(address) == 1 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  });
+}
+
+CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
+  return inContext([&](Driver& state) { return give(stream, &state.streams.emplace_back()); });
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  return inContext([&](Driver& state) { return drain(state.stream(stream)); });
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  return inContext([&](Driver& state) {
+    drain(*stream);
+    state.streams.remove_if([&](const CUstream_st& each) { return &each == stream; });
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  return enqueueCopy(to, from, bytes, stream);
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return enqueueCopy(to, from, bytes, stream);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return enqueueCopy(to, from, bytes, stream);
+}
+
+CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned /*count*/, CUjit_option* /*options*/,
+                            void** /*values*/) {
+  return inContext([&](Driver& state) {
+    const auto* bytes = static_cast<const char*>(image);
+    const auto* elf = static_cast<const Elf64_Ehdr*>(image);
+    if (std::strncmp(bytes, ELFMAG, SELFMAG) == 0) {
+      return elf->e_machine == EM_CUDA ? give(module, &state.modules.emplace_back(std::string(bytes, elf->e_shoff)))
+                                       : CUDA_ERROR_INVALID_IMAGE;
+    }
+    if (std::strstr(bytes, ".target sm_") == nullptr) return CUDA_ERROR_INVALID_IMAGE;
+    if (std::getenv("FAKE_CUDA_REFUSE_PTX") != nullptr) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+    return give(module, &state.modules.emplace_back(bytes));
+  });
+}
+
+CUresult cuModuleGetFunction(CUfunction* result, CUmodule module, const char* name) {
+  return inContext([&](Driver& state) {
+    const auto has = [&](const std::string& text) { return module->image.find(text) != std::string::npos; };
+    if (!has(std::string(".entry ") + name + "(") && !has(std::string(".text.") + name + '\0'))
+      return CUDA_ERROR_NOT_FOUND;
+    CUfunc_st& function = state.functions[name];
+    if (function.kernel == nullptr && (function.kernel = state.findKernel(name)) != nullptr) describeParams(function);
+    return function.kernel != nullptr ? give(result, &function) : CUDA_ERROR_FILE_NOT_FOUND;
+  });
+}
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+  if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return give(value, function->sharedMemAllowed);
+  return give(value, attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0);
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute /*attribute*/, int value) {
+  return inContext([&](Driver& /*state*/) { return give(&function->sharedMemAllowed, value); });
+}
+
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* /*offset*/, size_t* size) {
+  return index < function->params.size() ? give(size, function->params[index].size) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX,
+                        unsigned blockY, unsigned blockZ, unsigned sharedMem, CUstream stream, void** params,
+                        void** /*extra*/) {
+  return inContext([&](Driver& state) {
+    const std::array<size_t, 3> local{blockX, blockY, blockZ};
+    const std::array<size_t, 3> global{local[0] * gridX, local[1] * gridY, local[2] * gridZ};
+    if (global[0] * global[1] * global[2] == 0 || std::cmp_greater(sharedMem, function->sharedMemAllowed)) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    std::vector<uint64_t> args(function->params.size());
+    for (size_t i = 0; i < args.size(); ++i) std::memcpy(&args[i], params[i], function->params[i].size);
+    state.stream(stream).work.emplace_back([=] { return runKernel(*function, args, global, local, sharedMem); });
+    return CUDA_SUCCESS;
+  });
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

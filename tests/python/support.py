@@ -1,0 +1,58 @@
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import pytest
+
+import ferrule
+
+ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build/release"
+TOOLS = ROOT / ".dev/tools"
+PLAIN, PLAIN_V2, ZOO = (BUILD / f"lib/tests/lib{name}.so" for name in ("plain", "plain_v2", "zoo"))
+
+
+def model(graph, opset=17, functions="", **constants):
+    imports = f'"": {opset}, "c": 1, "zoo": 3, "ferrule": 1, "example": 1, "local": 1, "com.microsoft": 1'
+    parsed = onnx.parser.parse_model(f"<ir_version: 8, opset_import: [{imports}]> test {graph} {functions}")
+    parsed.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
+    return parsed
+
+
+def build(graph, **options):
+    return ferrule.build(model(graph) if isinstance(graph, str) else graph, **{"plugins": [PLAIN, ZOO], **options})
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def by_onnxruntime(proto, inputs):
+    return onnxruntime.InferenceSession(proto.SerializeToString()).run(None, inputs)
+
+
+def call_on(device, op, *inputs):
+    """Runs an operator on a device, and gives NumPy arrays."""
+    if device == "cpu://":
+        return op(*inputs)
+    results = op(*(ferrule.Tensor(each).to(device) if np.ndim(each) > 1 else each for each in inputs))
+    return tuple(each.numpy() for each in results) if isinstance(results, tuple) else results.numpy()
+
+
+def run(*command, status=0, env=None, **options):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=os.environ | (env or {}), **options
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"{name} is not in the folder shared beside this checkout")
+    return path

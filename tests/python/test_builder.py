@@ -1,0 +1,268 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+from support import PLAIN, PLAIN_V2, ZOO, build, by_onnxruntime, floats, model, run
+
+import ferrule
+
+ADD_BIAS = "(float[N] x) => (float[N] y) { y = c.AddBias(x) }"
+
+
+@pytest.fixture
+def steps_of(tmp_path):
+    def inspect(engine):
+        engine.save(tmp_path / "engine.fer")
+        return json.loads(run("ferrule", "inspect", "--json", tmp_path / "engine.fer").stdout)["targets"][0]["steps"]
+
+    return inspect
+
+
+def y_of(engine, *x):
+    return engine.run({"x": floats(*x)})["y"].tolist()
+
+
+def test_a_model_may_be_a_path_bytes_or_a_message(tmp_path):
+    proto = model(ADD_BIAS)
+    onnx.save(proto, tmp_path / "modèle 1.onnx")
+    sources = proto, proto.SerializeToString(), tmp_path / "modèle 1.onnx", str(tmp_path / "modèle 1.onnx")
+    assert len({bytes(ferrule.build(source, plugins=PLAIN)) for source in sources}) == 1
+
+
+def test_on_the_cpu_a_mixed_model_is_one_session(steps_of):
+    (step,) = steps_of(
+        build("(float[N] x) => (float[N] y) { a = c.AddBias(x) b = Neg(a) c = c.AddBias(b) y = Abs(c) }")
+    )
+    assert (step["kind"], len(step["nodes"]), step["delegated_ops"]) == ("delegate", 2, {"Abs": 1, "Neg": 1})
+
+
+def test_a_device_engine_is_cut_only_where_it_must_be_and_says_so(device, steps_of, capfd):
+    engine = build(
+        """(float[N] x) => (float[N] y) {
+            a = c.AddBias(x)  late = Abs(x)  b = Neg(a)  other = c.AddBias(a)  y = Sum(b, late, other) }""",
+        target=device,
+    )
+    assert y_of(engine, -3) == [4]
+    kinds = [step["kind"] for step in steps_of(engine) if step["kind"] != "copy"]
+    assert kinds == (["delegate"] if device == "cpu://" else ["operator", "operator", "delegate"])
+    assert ("stay on the CPU: 1 Abs, 1 Neg, 1 Sum" in capfd.readouterr().err) == (device != "cpu://")
+
+
+def test_a_sequence_that_would_cross_devices_keeps_the_model_on_the_cpu(device):
+    graph = """(float[N] x) => (float[M] y) {
+        one = SequenceConstruct(x)  a = Neg(x)  b = c.AddBias(a)  two = SequenceInsert(one, b)
+        y = ConcatFromSequence<axis = 0>(two) }"""
+    assert y_of(build(graph, target=device), 5) == [5, -4]
+
+
+def test_operators_run_inside_if_and_loop(device):
+    engine = build(
+        """(float[1] x, int64 n, bool flag) => (float[1] y) <float[2] weights = {1, 2}, bool go = {1}> {
+        start = c.AddBias(x)
+        y = Loop(n, go, start) <body = body (int64 i, bool more, float[1] last) => (bool again, float[1] next) {
+            again = Identity(more)
+            next = If(flag) <then_branch = yes () => (float[1] a) { a = zoo.AddSum(last, weights) },
+                             else_branch = no () => (float[1] b) { b = zoo.AddSum(last, start) }>
+        }> }""",
+        target=device,
+    )
+    assert engine.run({"x": [9], "n": 4, "flag": True})["y"] == 22
+    assert engine.run({"x": [9], "n": 4, "flag": False})["y"] == 50
+
+
+def test_local_functions_are_inlined_unless_a_plugin_implements_them():
+    functions = """<domain: "local", opset_import: ["c": 1]> Twice (a) => (c) { b = c.AddBias(a)  c = c.AddBias(b) }
+        <domain: "c", opset_import: ["": 17]> AddBias (a) => (b) { b = Neg(a) }"""
+    proto = model("(float[N] x) => (float[N] y) { t = c.AddBias(x)  y = local.Twice(t) }", functions=functions)
+    assert y_of(build(proto, fallback=False), 5) == [8]
+    assert y_of(build(proto, plugins=[]), 5) == [-5]
+
+
+def test_constant_nodes_unsorted_nodes_and_dead_ones_need_no_delegate():
+    graph = """(float[N] x) => (float[N] y, bool prepared) {
+        y, prepared = zoo.AddSum(t, k)  dead = local.Unknown(x)  t = c.AddBias(x)  k = Constant<value_floats = [2.0, 3.0]>() }"""
+    outputs = build(graph, fallback=False).run({"x": [0]})
+    assert (outputs["y"], outputs["prepared"]) == (6, True)
+
+
+@pytest.mark.parametrize("tail", ["y = c.AddBias(t)", "y = Neg(t)"])
+def test_constant_inputs_are_prepared_at_load(tail):
+    graph = f"(float[N] x, float[2] w) => (float[N] y, bool prepared) {{ t, prepared = zoo.AddSum(x, w)  {tail} }}"
+    assert not build(graph).run({"x": [0], "w": [1, 2]})["prepared"]
+    engine = build(model(graph, w=floats(1, 2)))
+    assert list(engine.inputs) == ["x"], "an initializer is a constant, even where it is listed as an input"
+    assert ferrule.load(bytes(engine), plugins=[PLAIN, ZOO]).run({"x": [0]})["prepared"]
+
+
+def test_fields_of_every_type_survive_saving():
+    attributes = 'integer = -9007199254740992, real = 2, text = "\\"%", integers = 4, reals = float[2] {0.25, 8}'
+    proto = model(f"() => (double[N] y, double[M] defaults) {{ y = zoo.Echo<{attributes}>() defaults = zoo.Echo() }}")
+    outputs = ferrule.load(bytes(build(proto)), plugins=ZOO).run({})
+    assert outputs["y"].tolist() == [-(2**53), 2, ord('"'), ord("%"), 4, 0.25, 8]
+    assert outputs["defaults"].tolist() == [7, 0.5, 97, 98, 1, 2]
+
+
+def test_the_opset_or_an_attribute_picks_the_version():
+    proto = model(ADD_BIAS)
+    assert y_of(build(proto, plugins=[PLAIN, PLAIN_V2]), 0) == [1]
+    proto.opset_import[1].version = 5
+    assert y_of(build(proto, plugins=[PLAIN, PLAIN_V2]), 0) == [201]
+    named = '(float[N] x) => (float[N] y) { y = AddBias<plugin_version = "2", plugin_namespace = "c">(x) }'
+    assert y_of(build(named, plugins=[PLAIN, PLAIN_V2]), 0) == [201]
+
+
+def test_an_operator_follows_a_node_whose_type_and_rank_onnx_cannot_infer(device):
+    graph = "(float[A, B] x) => (float[A, B] y) { g = com.microsoft.Gelu(x)  t = c.AddBias(g)  y = Neg(t) }"
+    assert y_of(build(graph, target=device), [0, 100]) == [[-1, -101]]
+
+
+def test_an_input_of_no_declared_rank_takes_any(device):
+    proto = model(ADD_BIAS)
+    for info in proto.graph.input[0], proto.graph.output[0]:
+        info.type.tensor_type.ClearField("shape")
+    engine = ferrule.load(bytes(build(proto, target=device)), plugins=PLAIN, allow_code=True)
+    for shape in (2, 3), (), (4,), (2, 3):
+        np.testing.assert_array_equal(engine.run({"x": np.zeros(shape, np.float32)})["y"], np.ones(shape), strict=False)
+    assert engine.inputs["x"].shape is None
+
+
+def test_stale_shapes_in_a_model_are_forgiven():
+    proto = model("(float[3] x) => (float[3] y) { t = Neg(x)  y = c.AddBias(t) }")
+    proto.graph.value_info.append(onnx.helper.make_tensor_value_info("t", onnx.TensorProto.FLOAT, [7]))
+    assert y_of(build(proto), 1, 2, 3) == [0, -1, -2]
+
+
+def test_the_fastest_tactic_is_chosen_at_the_typical_shape():
+    graph = "(float[N] x) => (float[N] y) { y = zoo.Racer(x) }"
+    assert y_of(build(graph), 0) == [0], "with no shape to time it at, the default"
+    engine = build(graph, shapes={"x": ([1], [4], [8])})
+    assert y_of(ferrule.load(bytes(engine), plugins=ZOO), 0) == [1]
+    assert ferrule.op("zoo::Racer", plugins=ZOO, tactic="fast")(floats(0)) == 1
+
+
+def test_shapes_bound_the_inputs():
+    engine = build(ADD_BIAS, shapes={"x": ((2,), (3,), (4,))})
+    assert engine.inputs == {"x": ("float32", (None,))}
+    with pytest.raises(
+        ferrule.InvalidArgumentError, match=r"has the shape \[5\], but the engine was built for \[2\] to \[4\]"
+    ):
+        y_of(engine, 1, 2, 3, 4, 5)
+    assert build(ADD_BIAS, shapes={"x": (6,)}).outputs["y"].shape == (6,)
+
+
+def large_model():
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(size=(200, 200)).astype(np.float32) for name in "vw"}
+    return model("(float[N, 200] x) => (float[N, 200] y) { t = MatMul(x, v)  y = MatMul(t, w) }", **weights)
+
+
+def test_weights_are_stored_once_for_all_targets_and_come_from_external_data(tmp_path, device):
+    inputs = {"x": np.ones((2, 200), np.float32)}
+    (expected,) = by_onnxruntime(large_model(), inputs)
+    onnx.save(large_model(), tmp_path / "m.onnx", save_as_external_data=True, location="weights.bin")
+    engine = bytes(ferrule.build(tmp_path / "m.onnx", target=["host", device]))
+    with pytest.raises(ferrule.InvalidModelError, match="given by its path"):
+        ferrule.build((tmp_path / "m.onnx").read_bytes())
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(ferrule.InvalidModelError, match=r"weights\.bin"):
+        ferrule.build(tmp_path / "m.onnx")
+    assert len(engine) < 330_000
+    np.testing.assert_allclose(ferrule.load(engine, device=device).run(inputs)["y"], expected, rtol=1e-4, atol=1e-2)
+
+
+def test_external_data_stays_inside_the_models_folder(tmp_path):
+    (tmp_path / "inner").mkdir()
+    proto = large_model()
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="weights.bin")
+    proto.graph.initializer[0].external_data[0].value = "../weights.bin"
+    (tmp_path / "inner/m.onnx").write_bytes(proto.SerializeToString())
+    with pytest.raises(ferrule.InvalidModelError, match="outside"):
+        ferrule.build(tmp_path / "inner/m.onnx")
+
+
+def test_a_result_that_the_delegate_folded_into_a_constant_is_the_callers():
+    engine = build(
+        "(float[N] x) => (float[2] y, float[N] same) <float[2] k = {1, 2}> { y = Neg(k)  same = Identity(x) }"
+    )
+    x = floats(5)
+    for result in engine.run({"x": x}).values():
+        result[:] = 0
+    assert (y_of(engine, 0), x) == ([-1, -2], 5)
+
+
+def test_a_standard_node_that_the_operator_refuses_goes_to_the_delegate():
+    graph = """(float[1, N, 4] b, float[1, 1, N] s) => (int64[K, 3] y) <int64 most = {1}> {
+        g = com.microsoft.Gelu(s)  y = NonMaxSuppression(b, g, most) }"""
+    assert build(graph).run({"b": np.ones((1, 2, 4), np.float32), "s": floats([[1, 2]])})["y"].tolist() == [[0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("graph", "options", "error", "message"),
+    [
+        (
+            ADD_BIAS,
+            {"plugins": []},
+            ferrule.NotFoundError,
+            'node "y" needs c::AddBias, which is not registered\n.*--plugin',
+        ),
+        ("y = zoo.addbias(x)", {}, ferrule.NotFoundError, r"registered now: c::AddBias version 1 \(libplain.so\)"),
+        ("y = Neg(x)", {"fallback": False}, ferrule.NotFoundError, "needs Neg.*\n.*fallback is off"),
+        ("y = c.AddBias<bais = 1.0>(x)", {}, ferrule.InvalidModelError, 'no field "bais"; its fields are bias'),
+        ("t = Cast<to = 6>(x) y = c.AddBias(t)", {}, ferrule.InvalidModelError, r"\(x\) must be float32, but is int32"),
+        ("y = c.AddBias(x, x)", {}, ferrule.InvalidModelError, "takes 1 inputs, but is given 2"),
+        ("y, z = c.AddBias(x)", {}, ferrule.InvalidModelError, "has 1 outputs, but the node lists 2"),
+        ("y = zoo.Take(x)", {}, ferrule.InvalidModelError, r"input 1 \(indices\) is missing"),
+        ("y = Neg(ghost)", {}, ferrule.InvalidModelError, 'reads tensor "ghost", which nothing defines'),
+        ("t = Neg(y) y = Neg(t)", {}, ferrule.InvalidModelError, "cycle"),
+        ("y = Neg(x) y = Abs(x)", {}, ferrule.InvalidModelError, '"y" is defined twice'),
+        ("y = Add(x)", {}, ferrule.InvalidModelError, "delegate onnxruntime: .*Add"),
+        (
+            "(float[N] x) => (int32[N] y) { y = c.AddBias(x) }",
+            {},
+            ferrule.InvalidModelError,
+            "as int32, but it is float32",
+        ),
+        ("(float[1, 2] x) => (float[1, 2] y) { y = zoo.RowStats(x) }", {}, ferrule.Error, "has no tactic for cpu://"),
+        ("(string[N] x) => (string[N] y) { y = Identity(x) }", {}, ferrule.InvalidModelError, "element type STRING"),
+        (ADD_BIAS, {"target": "cuda://77"}, ferrule.DeviceError, 'no device "cuda://77".* has cpu://'),
+        (ADD_BIAS, {"shapes": {"z": (1,)}}, ferrule.InvalidArgumentError, 'no input; the inputs are "x"'),
+        (ADD_BIAS, {"shapes": {"x": (1, 2)}}, ferrule.InvalidArgumentError, r"is \[\?\], so it cannot be \[1, 2\]"),
+        (ADD_BIAS, {"shapes": {"x": ([3], [2], [1])}}, ferrule.InvalidArgumentError, "in that order"),
+        (ADD_BIAS, {"plugins": [__file__]}, ferrule.PluginError, "not a shared library"),
+        ("y = Neg(x)", {"onnxruntime": PLAIN}, ferrule.Error, "is not ONNX Runtime"),
+    ],
+)
+def test_a_bad_build_names_its_cause(graph, options, error, message):
+    with pytest.raises(error, match=message):
+        build(graph if graph.startswith("(") else f"(float[N] x) => (float[N] y) {{ {graph} }}", **options)
+
+
+@pytest.mark.parametrize("contents", [b"", b"hello, world", b"\x89PNG\r\n", model(ADD_BIAS).SerializeToString()[:40]])
+def test_what_is_no_model_is_refused(contents):
+    with pytest.raises(ferrule.InvalidModelError, match="no ONNX model"):
+        ferrule.build(contents)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        *((place, f"failed in {place}") for place in ("setUp", "prepare", "define", "run", "task")),
+        ("division", r"8 / \(x.shape\[0\] - 3\) divides by zero"),
+        ("overflow", r"x.shape\[0\] \* 9223372036854775807 overflows"),
+        ("negative", r"1 - x.shape\[0\] is -2, and the least is 0"),
+        ("null", "null or foreign expression"),
+        ("size", "must be a whole dimension"),
+        ("block", "impossible launch parameter"),
+    ],
+)
+@pytest.mark.parametrize("tail", ["y = c.AddBias(t)", "y = Neg(t)"])
+def test_a_plugins_failure_names_its_node(mistake, message, tail):
+    graph = f'(float[N] x) => (float[M] y) {{ t = zoo.Faulty<mistake = "{mistake}">(x)  {tail} }}'
+    with pytest.raises(ferrule.Error, match=rf'node "t" \(zoo::Faulty\).*{message}'):
+        y_of(build(graph), 1, 2, 3)
+
+
+def test_a_size_past_its_bound_is_an_error():
+    with pytest.raises(ferrule.PluginError, match="reported the size 3 for output y, whose bound is 2"):
+        ferrule.op("zoo::Positives", plugins=ZOO, lie=1)(floats(1, 1))

@@ -1,0 +1,153 @@
+import warnings
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import by_onnxruntime, call_on, floats, model
+
+import ferrule
+
+
+def nms(device, boxes, scores, *limits, **fields):
+    return call_on(device, ferrule.op("NonMaxSuppression", **fields), boxes, scores, *limits)
+
+
+def kept(device, boxes, scores, *limits):
+    return nms(device, floats(boxes), floats([scores]), *limits)[:, 2].tolist()
+
+
+def expected(boxes, scores, most, iou, least, centered):
+    proto = model(f"""(float[B, N, 4] boxes, float[B, C, N] scores) => (int64[K, 3] y)
+        <int64 most = {{{most}}}, float iou = {{{iou}}}, float least = {{{least}}}>
+        {{ y = NonMaxSuppression<center_point_box = {centered}>(boxes, scores, most, iou, least) }}""")
+    return by_onnxruntime(proto, {"boxes": boxes.astype(np.float32), "scores": scores.astype(np.float32)})[0]
+
+
+def check_random_cases(device, counts, **options):
+    random = np.random.default_rng(4)
+    for count in counts:
+        shape = int(random.integers(1, 3)), count, 2
+        centered = int(random.integers(2))
+        places = random.uniform(-1, 1, shape) * random.choice([20, 400]) + random.choice([0, 1e5])
+        sizes = random.lognormal(3, random.choice([0.1, 1]), shape)
+        boxes = np.concatenate([places, sizes if centered else places + sizes * random.choice([-1, 1], shape)], -1)
+        scores = random.normal(size=(shape[0], int(random.integers(1, 4)), count)).round(random.choice([0, 2, 6]))
+        types = random.choice([np.float32, np.float32, np.float16, ml_dtypes.bfloat16], 2)
+        with warnings.catch_warnings(action="ignore"):
+            boxes = boxes.round(random.choice([0, 4])).astype(types[0] if places.max() < 6e4 else np.float32)
+        scores = scores.astype(types[1])
+        limits = (
+            int(random.choice([1, 20, 200, 10**9])),
+            float(random.choice([0, 0.1, 0.5, 0.8, 1])),
+            float(random.choice([-9, 0, 2])),
+        )
+        actual = nms(device, boxes, scores, *limits, center_point_box=centered, **options)
+        np.testing.assert_array_equal(actual, expected(boxes, scores, *limits, centered), f"{count} boxes, {limits}")
+
+
+COUNTS = [*range(1, 70, 3), 127, 128, 129, 255, 256, 257, 511, 513, *range(600, 3000, 97)]
+
+
+def test_agrees_with_onnxruntime(device):
+    check_random_cases(device, COUNTS)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_agrees_on_each_instruction_set(each_instruction_set, threads):
+    for _ in each_instruction_set():
+        check_random_cases("cpu://", [*COUNTS, 9001], threads=threads)
+
+
+@pytest.mark.long
+def test_agrees_on_many_and_large_cases(device):
+    check_random_cases(device, [*range(100, 5000, 7 if device == "cpu://" else 101), 30011, 65537])
+
+
+@pytest.mark.filterwarnings("ignore")  # Collecting them runs the generators of every operator's tests.
+def test_passes_the_node_tests_of_onnx(device):
+    from onnx.backend.test.case.node import collect_testcases
+
+    cases = collect_testcases("NonMaxSuppression")
+    assert len(cases) >= 9
+    for case in cases:
+        engine = ferrule.build(case.model, target=device, fallback=False)
+        for inputs, (wanted,) in case.data_sets:
+            (actual,) = engine.run(dict(zip(engine.inputs, inputs, strict=True))).values()
+            np.testing.assert_array_equal(actual, wanted, case.name)
+
+
+def test_the_lower_index_wins_a_tie(device):
+    assert kept(device, [[0, 0, 1, 1]] * 3, [1, 1, 1], 3, 0.5) == [0]
+    assert kept(device, [[0, 0, 1, 1]] * 2, [-0.0, 0.0], 3, 0.5) == [0]
+
+
+def test_equality_with_a_threshold_keeps_the_box_and_drops_the_score(device):
+    assert kept(device, [[0, 0, 2, 2], [0, 0, 2, 1]], [0.9, 0.8], 2, 0.5) == [0, 1]
+    assert kept(device, [[0, 0, 2, 2], [5, 5, 6, 6]], [0.5, 0.75], 2, 0.5, 0.5) == [1]
+
+
+def test_the_areas_of_float16_boxes_do_not_overflow(device):
+    boxes = np.array([[[0, 0, 600, 600], [8, 8, 600, 600], [700, 700, 1400, 1400]]], np.float16)
+    assert nms(device, boxes, np.array([[[3, 2, 1]]], np.float16), 3, 0.5)[:, 2].tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("shape", "limits"),
+    [
+        ((1, 1, 0), (5, 0.5)),
+        ((0, 1, 3), (5,)),
+        ((1, 0, 3), (5,)),
+        ((1, 1, 3), (5, 0.5, 2)),
+        ((1, 1, 3), ()),
+        ((1, 1, 3), (-1,)),
+    ],
+)
+def test_nothing_to_keep_is_no_error(device, shape, limits):
+    selected = nms(device, np.ones((shape[0], shape[2], 4), np.float32), np.ones(shape, np.float32), *limits)
+    assert (selected.shape, selected.dtype) == ((0, 3), np.int64)
+
+
+def test_every_image_of_a_batch_gets_its_detections(device):
+    boxes = np.tile(floats([0, 0, 1, 1], [0, 0, 1, 1]), (4, 1, 1))
+    scores = floats([[1, 0]], [[0, 1]], [[1, 0]], [[0, 1]])
+    assert nms(device, boxes, scores, 2, 0.5).tolist() == [[0, 0, 0], [1, 0, 1], [2, 0, 0], [3, 0, 1]]
+
+
+def test_a_box_that_is_not_finite_overlaps_nothing_and_a_nan_score_is_dropped(device):
+    boxes = [
+        [0, 0, np.inf, 1],
+        [0, 0, 1, 1],
+        [np.nan, 0, 1, 1],
+        [0, 0, 1, np.nan],
+        [0, 0, 1, 1],
+        [-3e38, -3e38, 3e38, 3e38],
+    ]
+    assert kept(device, boxes, [np.inf, 4, 3, 2, 1, -np.inf], 9, 0.1) == [0, 1, 2, 3, 5]
+    assert kept(device, boxes[:2], [np.nan, 1], 9, None, None) == [1]
+    assert kept(device, boxes[:2], [1, 1], 9, 0.5, float("nan")) == []
+
+
+def test_wild_boxes_among_many_give_the_same_on_every_device(device):
+    random = np.random.default_rng(5)
+    boxes = random.uniform(0, 300, (1, 2000, 4)).astype(np.float32)
+    wild = random.random(boxes.shape) < 0.03
+    boxes[wild] = random.choice([np.nan, np.inf, -np.inf, 3e38, -1e20, 1e-30], wild.sum())
+    scores = random.random((1, 1, 2000), np.float32)
+    tame = np.where(np.isfinite(boxes).all(-1, keepdims=True), boxes, 0)
+    np.testing.assert_array_equal(nms(device, boxes, scores, 2000, 0.6), expected(tame, scores, 2000, 0.6, -1, 0))
+
+
+@pytest.mark.parametrize(
+    ("scores", "limits", "message"),
+    [
+        ((1, 1, 2), (1, 1.5), "iou_threshold must be from 0 to 1"),
+        ((1, 1, 2), (1, float("nan")), "iou_threshold must be from 0 to 1"),
+        ((1, 2, 1), (1,), r"boxes is \[1, 2, 4\], scores is \[1, 2, 1\]"),
+        ((1, 1, 2), (1.5,), r"input 2 \(max_output_boxes_per_class\) must be an integer"),
+        ((1, 1, 2), ([1, 2],), "must be one number"),
+        ((1, 1, 2), (1, 0, 0, 0), "takes 5 inputs, but is given 6"),
+    ],
+)
+def test_bad_inputs_are_named(device, scores, limits, message):
+    with pytest.raises(ferrule.InvalidArgumentError, match=message):
+        nms(device, np.ones((1, 2, 4), np.float32), np.ones(scores, np.float32), *limits)

@@ -1,0 +1,8 @@
+# PyTorch for `./dev test --long`, which creates it in .dev/torch.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - numpy=2
+  - pytorch-cpu>=2.10
