@@ -96,7 +96,7 @@ constexpr bool isFloat(DataType type) {
 }
 
 template <class T>
-requires std::is_arithmetic_v<T>
+  requires std::is_arithmetic_v<T>
 inline constexpr DataType kTypeOf = fromDLPack({std::is_same_v<T, bool>       ? kDLBool
                                                 : std::is_floating_point_v<T> ? kDLFloat
                                                 : std::is_signed_v<T>         ? kDLInt

@@ -26,9 +26,9 @@ def build(
 ) -> _core.Engine:
     """Builds an engine from an ONNX model: a path, bytes or a ModelProto.
 
-    `target` is "host", a device's URI, or a list of those; the engine that is returned runs on the first. `shapes` gives
-    dynamic inputs one shape, or their (least, typical, most). Without `fallback`, a node that no operator takes on a
-    target is an error. `embed_plugins` puts the plugin libraries that the engine uses into its file.
+    `target` is "host", a device's URI, or a list of those; the engine that is returned runs on the first. `shapes`
+    gives dynamic inputs one shape, or their (least, typical, most). Without `fallback`, a node that no operator takes
+    on a target is an error. `embed_plugins` puts the plugin libraries that the engine uses into its file.
     """
     from ferrule import _builder
 

@@ -26,8 +26,8 @@ def _bytes_of(model: Model) -> bytes:
 def add_letterbox(model: Model, *, input: str | None = None, image: str = "image", **fields: object) -> onnx.ModelProto:
     """Puts Letterbox before the float [N, 3, height, width] `input`, which the uint8 input `image` replaces.
 
-    `input` may be left out where the model has only one. The other keywords are Letterbox's fields; `height` and `width`
-    default to the input's.
+    `input` may be left out where the model has only one. The other keywords are Letterbox's fields; `height` and
+    `width` default to the input's.
     """
     return onnx.load_from_string(_builder.add_letterbox(_bytes_of(model), input or "", image, fields_of(fields)))
 

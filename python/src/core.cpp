@@ -201,10 +201,9 @@ void bindEngine(nb::module_& module) {
              [](const nb::bytes& bytes, const RuntimeOptions& runtime, const std::string& device, bool allowCode) {
                return withoutGil([&, view = viewOf(bytes)] { return load(view, {runtime, device, allowCode}); });
              });
-  module.def("load", [](const std::filesystem::path& path, const RuntimeOptions& runtime, const std::string& device,
-                        bool allowCode) {
-    return withoutGil([&] { return load(path, {runtime, device, allowCode}); });
-  });
+  module.def("load",
+             [](const std::filesystem::path& path, const RuntimeOptions& runtime, const std::string& device,
+                bool allowCode) { return withoutGil([&] { return load(path, {runtime, device, allowCode}); }); });
 }
 
 void raiseInPython(const std::exception_ptr& thrown, void* /*payload*/) {

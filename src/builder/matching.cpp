@@ -205,7 +205,7 @@ class Analyzer final : public pb::ISchemaRegistry {
     }
   }
 
-  Analysis::Types infer(const std::map<std::string, ShapeRange>& ranges, Shape ShapeRange::*which) {
+  Analysis::Types infer(const std::map<std::string, ShapeRange>& ranges, Shape ShapeRange::* which) {
     pb::ModelProto model = tagged_;
     pb::GraphProto& graph = *model.mutable_graph();
     for (pb::ValueInfoProto& input : *graph.mutable_input()) {

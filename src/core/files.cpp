@@ -46,7 +46,7 @@ InputFile::InputFile(const fs::path& path) : InputFile(open(path.c_str(), O_RDON
 
 InputFile::InputFile(int descriptor, fs::path path) : descriptor_(descriptor), path_(std::move(path)) {
   if (descriptor < 0) failOnFile("read", path_, errno);
-  struct stat status {};
+  struct stat status{};
   if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor);
     fail(ErrorCode::kIo, "cannot read {}: it is not a regular file", path_.string());
@@ -81,7 +81,7 @@ bool writeAll(int descriptor, ByteView bytes) {
 }
 
 void writeFileAtomically(const fs::path& path, std::initializer_list<ByteView> parts) {
-  struct stat earlier {};
+  struct stat earlier{};
   const bool exists = stat(path.c_str(), &earlier) == 0;
   // A device or a pipe is written to, not replaced; a link's target is replaced, not the link.
   const bool replace = !exists || S_ISREG(earlier.st_mode);

@@ -31,7 +31,7 @@ std::string spell(const fs::path& path, uint64_t variant) {
 }
 
 uint64_t variantOf(const fs::path& path) {
-  struct stat status {};
+  struct stat status{};
   stat(path.c_str(), &status);
   static std::mutex mutex;
   static auto& seen = *new std::map<fs::path, std::vector<std::pair<dev_t, ino_t>>>;

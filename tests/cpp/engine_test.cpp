@@ -248,15 +248,9 @@ TEST_P(DeviceEngines, OneFileHoldsSeveralTargets) {
   const RuntimeOptions runtime{.plugins = {library("plain")}};
   EXPECT_EQ(load(built.bytes(), {runtime}).device(), uri);
   const Engine onCpu = load(built.bytes(), {runtime, "cpu://"});
-  EXPECT_THAT(errorOf(ErrorCode::kInvalidArgument,
-                      [&] {
-                        onCpu.run({{"x", floats({1}).to(uri)}});
-                      }),
+  EXPECT_THAT(errorOf(ErrorCode::kInvalidArgument, [&] { onCpu.run({{"x", floats({1}).to(uri)}}); }),
               HasSubstr("is on " + uri + ", but this runs on cpu://"));
-  EXPECT_THAT(errorOf(ErrorCode::kDevice,
-                      [&] {
-                        load(buildGraph(kAddBias).bytes(), {runtime, uri});
-                      }),
+  EXPECT_THAT(errorOf(ErrorCode::kDevice, [&] { load(buildGraph(kAddBias).bytes(), {runtime, uri}); }),
               HasSubstr("built for cpu://, not for " + uri));
 }
 

@@ -80,7 +80,8 @@ def test_a_device_array_goes_through_dlpack_on_the_callers_stream(device):
 
 
 def test_every_type_passes_through():
-    for name in "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float double".split():
+    integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    for name in "bool", *integers, "float16", "bfloat16", "float", "double":
         x = np.array([0, 1, 100], {"float": np.float32, "bfloat16": ml_dtypes.bfloat16}.get(name, name))
         y = build(f"({name}[N] x) => ({name}[N] y) {{ y = Identity(x) }}").run({"x": x})["y"]
         np.testing.assert_array_equal(y, x, strict=True)
@@ -162,7 +163,8 @@ x = torch.nn.Parameter(torch.arange(6.0).reshape(2, 3))
 assert type(add(x.T)) is torch.Tensor and torch.equal(add(x.T), x.T + 1)
 out = torch.empty(2, 3)
 assert add(x, out=out) is out and torch.equal(out, x + 1)
-kept = ferrule.op("NonMaxSuppression")(torch.ones(1, 2, 4).bfloat16(), torch.tensor([[[1.0, 2.0]]]), torch.tensor(1), 0.5)
-print(kept.tolist(), ferrule.op("NonMaxSuppression")(torch.ones(1, 2, 4), torch.ones(1, 1, 2)).shape)
+nms = ferrule.op("NonMaxSuppression")
+kept = nms(torch.ones(1, 2, 4).bfloat16(), torch.tensor([[[1.0, 2.0]]]), torch.tensor(1), 0.5)
+print(kept.tolist(), nms(torch.ones(1, 2, 4), torch.ones(1, 1, 2)).shape)
 """
     assert run(ROOT / ".dev/torch/bin/python", "-c", script).stdout.strip() == "[[0, 0, 1]] torch.Size([0, 3])"

@@ -81,7 +81,8 @@ def test_local_functions_are_inlined_unless_a_plugin_implements_them():
 
 def test_constant_nodes_unsorted_nodes_and_dead_ones_need_no_delegate():
     graph = """(float[N] x) => (float[N] y, bool prepared) {
-        y, prepared = zoo.AddSum(t, k)  dead = local.Unknown(x)  t = c.AddBias(x)  k = Constant<value_floats = [2.0, 3.0]>() }"""
+        y, prepared = zoo.AddSum(t, k)  dead = local.Unknown(x)
+        t = c.AddBias(x)  k = Constant<value_floats = [2.0, 3.0]>() }"""
     outputs = build(graph, fallback=False).run({"x": [0]})
     assert (outputs["y"], outputs["prepared"]) == (6, True)
 

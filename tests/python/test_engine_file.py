@@ -85,7 +85,8 @@ def test_what_is_no_engine_or_is_damaged_is_refused(tmp_path):
 
 
 def test_an_altered_engine_with_a_right_checksum_is_refused_or_runs():
-    graph = "(float[N] x) => (float[K] y) <int64[1] at = {1}> { a = zoo.Increment(x)  b = zoo.Take(a, at)  y = zoo.Positives(b) }"
+    graph = """(float[N] x) => (float[K] y) <int64[1] at = {1}> {
+        a = zoo.Increment(x)  b = zoo.Take(a, at)  y = zoo.Positives(b) }"""
     good = bytes(build(graph))
     assert with_right_checksum(good) == good
     outcomes = set()
@@ -127,7 +128,8 @@ def test_a_cpu_engine_of_operators_opens_no_runtime_driver_or_framework(tmp_path
     script = """import sys, ferrule
 print([name for name in ("numpy", "onnx", "torch", "typing") if name in sys.modules])
 print(ferrule.load(sys.argv[1], allow_code=True).run({"x": [1]})["y"])
-print([name for name in ("libonnxruntime", "libprotobuf", "libOpenCL", "libcuda", "nvrtc") if name in open("/proc/self/maps").read()])
+mapped = open("/proc/self/maps").read()
+print([name for name in ("libonnxruntime", "libprotobuf", "libOpenCL", "libcuda", "nvrtc") if name in mapped])
 """
     assert run(sys.executable, "-c", script, tmp_path / "e.fer").stdout.split() == ["[]", "[2.]", "[]"]
 

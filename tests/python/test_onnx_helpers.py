@@ -11,7 +11,8 @@ PHOTO = np.zeros((2, 40, 100, 3), np.uint8)  # Into 20 by 25: a quarter of its s
 def detector(boxes, scores, opset=17, kind="float"):
     """Gives the same boxes and scores for each of two images."""
     graph = f"""({kind}[2, 3, 20, 25] planes) => ({kind}[2, ?, 4] boxes, {kind}[2, ?, ?] scores) {{
-        mean = ReduceMean<keepdims = 0>(planes)  zero = Sub(mean, mean)  boxes = Add(b, zero)  scores = Add(s, zero) }}"""
+        mean = ReduceMean<keepdims = 0>(planes)  zero = Sub(mean, mean)
+        boxes = Add(b, zero)  scores = Add(s, zero) }}"""
     dtype = np.float32 if kind == "float" else np.float16
     return model(graph, opset, b=np.array([boxes] * 2, dtype), s=np.array([scores] * 2, dtype))
 
@@ -58,7 +59,8 @@ def test_no_detection_gives_empty_outputs():
 
 def test_names_of_any_spelling_stay_names():
     proto = model(
-        "(float[1, 2, 4] a, float[1, 2, 1] b) => (float[1, 2, 4] c, float[1, 2, 1] d) { batch = Neg(a) c = Neg(batch) d = Abs(b) }"
+        """(float[1, 2, 4] a, float[1, 2, 1] b) => (float[1, 2, 4] c, float[1, 2, 1] d) {
+        batch = Neg(a)  c = Neg(batch)  d = Abs(b) }"""
     )
     odd = ['nms/kept") = Evil(', "nms/wanted"]
     for output, node, name in zip(proto.graph.output, proto.graph.node[1:], odd, strict=True):
