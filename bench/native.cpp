@@ -40,7 +40,7 @@ struct Case {
 };
 
 std::vector<Case> makeCases() {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): every run times the same inputs.
+  std::mt19937 random(1);
   const auto uniform = [&] { return std::uniform_real_distribution<float>()(random); };
   const auto letterbox = [&](const char* name, const Shape& shape, int64_t side) {
     const Operator op("Letterbox",

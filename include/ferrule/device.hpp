@@ -30,7 +30,7 @@ struct TransportInfo {
   std::string scheme;
   std::string name;
   std::string architecture;  ///< Devices of one architecture load each other's compiled kernels.
-  DLDevice device{};
+  DLDevice device = kHost;
   LaunchLimits limits;
 };
 

@@ -42,4 +42,5 @@ class FERRULE_API SharedObject {
 /// Declares a member that points at `library`'s function `name`. A name that a vendor's header maps to a versioned one
 /// is followed to it.
 #define FERRULE_IMPORT(library, name) FERRULE_IMPORT_EXPANDED(library, name)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `name`.
 #define FERRULE_IMPORT_EXPANDED(library, name) decltype(&::name) name = (library).require<decltype(&::name)>(#name)

@@ -42,7 +42,7 @@ Tensor sampleOf(DataType type, const Shape& shape) {
   Tensor sample = Tensor::empty(type, shape);
   std::memset(sample.data(), 0, sample.byteSize());
   if (type != DataType::kFloat32) return sample;
-  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): every tactic gets the same numbers.
+  std::minstd_rand random(1);
   std::generate_n(sample.data<float>(), sample.count(),
                   [&] { return std::uniform_real_distribution<float>()(random); });
   return sample;

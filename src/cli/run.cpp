@@ -27,7 +27,7 @@ std::string fileNameOf(const std::string& name) {
 }
 
 Tensor readInput(const fs::path& path, const TensorSpec& spec) {
-  const Tensor tensor = path.extension() == ".pb" ? onnx::readTensor(path) : readTensor(path);
+  Tensor tensor = path.extension() == ".pb" ? onnx::readTensor(path) : readTensor(path);
   const Shape& shape = tensor.shape();
   const bool isImage = path.extension() != ".pb" && path.extension() != ".npy" && shape.size() == 4 && shape[0] == 1;
   if (!isImage || !spec.shape || spec.shape->size() != 3) return tensor;

@@ -93,6 +93,7 @@ class Binder {
       const auto instance = std::make_shared<Instance>(creator, restoreFields(node.fields));
       instance->prepare(constantsOf(node));
       std::vector<InputSignature> inputs;
+      inputs.reserve(node.inputs.size());
       for (const auto& input : node.plan->inputs) inputs.push_back({input.type != 0, fromOnnx(input.type), input.rank});
       auto op = std::make_shared<BoundOperator>(label, instance, inputs, tactic.name, device, &code);
       file_.requireFit(node, op->plan());

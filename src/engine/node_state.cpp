@@ -81,6 +81,7 @@ NodeState::NodeState(std::shared_ptr<const BoundOperator> op) {
 
 void NodeState::reset(std::shared_ptr<const BoundOperator> op) {
   std::vector<LaunchState> launches;
+  launches.reserve(op->tactic().launches.size());
   for (size_t i = 0; i < op->tactic().launches.size(); ++i) launches.push_back({op->kernel(i), {}, op->args(i)});
   const Plan& plan = op->plan();
   inputs_.resize(plan.inputs.size());

@@ -33,7 +33,7 @@ class Operator::State {
  public:
   struct Variant {
     std::vector<detail::InputSignature> signature;
-    DLDevice device{};
+    DLDevice device = kHost;
     std::unique_ptr<detail::Program> program;
     detail::Pool<detail::Runner> runners;
   };

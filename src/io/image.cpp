@@ -120,7 +120,7 @@ Tensor decodePng(ByteView file) {
     png_set_interlace_handling(png);
     png_read_update_info(png, reader.info);
   });
-  const Tensor image = allocateImage(png_get_image_height(png, reader.info), png_get_image_width(png, reader.info));
+  Tensor image = allocateImage(png_get_image_height(png, reader.info), png_get_image_width(png, reader.info));
   std::vector<png_bytep> rows(image.shape()[1]);
   for (size_t y = 0; y < rows.size(); ++y) rows[y] = image.data<uint8_t>() + y * image.strides()[1];
   reader.run([&] {

@@ -20,14 +20,16 @@ std::atomic<uint32_t> phase;
 std::atomic<uint32_t> threadsSeen;
 std::mutex writerMutex;
 
-/// A child of `fork` has none of its parent's readers.
-[[maybe_unused]] const int kForkHandlers = pthread_atfork([] { writerMutex.lock(); }, [] { writerMutex.unlock(); },
-                                                          [] {
-                                                            for (Stripe& stripe : stripes) {
-                                                              for (auto& count : stripe.readers) count = 0;
-                                                            }
-                                                            writerMutex.unlock();
-                                                          });
+void forgetParentsReaders() noexcept {
+  for (Stripe& stripe : stripes) {
+    for (auto& count : stripe.readers) count = 0;
+  }
+  writerMutex.unlock();
+}
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function.
+[[maybe_unused]] const int kForkHandlers =
+    pthread_atfork([] { writerMutex.lock(); }, [] { writerMutex.unlock(); }, forgetParentsReaders);
 
 }  // namespace
 

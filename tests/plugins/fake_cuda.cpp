@@ -74,8 +74,9 @@ struct Driver {
 
   /// Null unless the range lies in one allocation.
   std::byte* translate(CUdeviceptr address, size_t bytes) const {
-    auto block = allocations.upper_bound(address);
-    if (block == allocations.begin() || address + bytes > (--block)->first + block->second) return nullptr;
+    const auto next = allocations.upper_bound(address);
+    if (next == allocations.begin() || address + bytes > std::prev(next)->first + std::prev(next)->second)
+      return nullptr;
     return reinterpret_cast<std::byte*>(address ^ kDeviceBit);  // NOLINT(performance-no-int-to-ptr)
   }
 
@@ -302,7 +303,8 @@ CUresult cuModuleGetFunction(CUfunction* result, CUmodule module, const char* na
     if (!has(std::string(".entry ") + name + "(") && !has(std::string(".text.") + name + '\0'))
       return CUDA_ERROR_NOT_FOUND;
     CUfunc_st& function = state.functions[name];
-    if (function.kernel == nullptr && (function.kernel = state.findKernel(name)) != nullptr) describeParams(function);
+    if (function.kernel == nullptr) function.kernel = state.findKernel(name);
+    if (function.params.empty()) describeParams(function);
     return function.kernel != nullptr ? give(result, &function) : CUDA_ERROR_FILE_NOT_FOUND;
   });
 }

@@ -55,15 +55,16 @@ inline void check(CUresult result, const char* what) {
 /// Makes a context current, and gives the thread its own back. If that fails, the next call reports it.
 class ContextScope {
  public:
-  explicit ContextScope(CUcontext context) noexcept : pushed_(api().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+  explicit ContextScope(CUcontext context) : api_(api()), pushed_(api_.cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
   ~ContextScope() {
     CUcontext popped = nullptr;
-    if (pushed_) api().cuCtxPopCurrent(&popped);
+    if (pushed_) api_.cuCtxPopCurrent(&popped);
   }
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
 
  private:
+  const Api& api_;
   bool pushed_;
 };
 

@@ -26,6 +26,7 @@ class Stream final : public transport::Stream {
     if (isOwn_) check(api().cuStreamCreate(&stream_, CU_STREAM_DEFAULT), "cuStreamCreate");
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): only the first call of `api` can throw.
   ~Stream() override {
     const ContextScope scope(context_);
     if (isOwn_) api().cuStreamDestroy(stream_);

@@ -26,6 +26,7 @@ class Nvrtc {
                       decltype(&::nvrtcGetPTXSize) getSize, decltype(&::nvrtcGetPTX) get) const;
 
   SharedObject library_;
+  // NOLINTBEGIN(readability-identifier-naming)
   FERRULE_IMPORT(library_, nvrtcCompileProgram);
   FERRULE_IMPORT(library_, nvrtcCreateProgram);
   FERRULE_IMPORT(library_, nvrtcDestroyProgram);
@@ -36,6 +37,7 @@ class Nvrtc {
   FERRULE_IMPORT(library_, nvrtcGetPTXSize);
   FERRULE_IMPORT(library_, nvrtcGetProgramLog);
   FERRULE_IMPORT(library_, nvrtcGetProgramLogSize);
+  // NOLINTEND(readability-identifier-naming)
 };
 
 }  // namespace ferrule::cuda

@@ -75,7 +75,7 @@ std::vector<T> queryList(Query query, Args... args) {
   size_t bytes = 0;
   check(query(args..., 0, nullptr, &bytes), "a query");
   std::vector<T> values(bytes / sizeof(T));  // NOLINT(bugprone-sizeof-expression): T may be a handle.
-  if (bytes != 0) check(query(args..., bytes, values.data(), nullptr), "a query");
+  if (bytes != 0) check(query(args..., bytes, static_cast<void*>(values.data()), nullptr), "a query");
   return values;
 }
 
