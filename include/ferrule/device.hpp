@@ -58,6 +58,7 @@ struct KernelArg {
   uint64_t bits = 0;
   uint32_t size = 0;
   bool isMemory = false;
+  bool isFloat = false;
 };
 
 /// The errors of `Kernel::checkArgs`.

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <ferrule/engine.hpp>
 #include <ferrule/export.hpp>
 #include <ferrule/fields.hpp>
-#include <ferrule/registry.hpp>
+
 #include <ferrule/tensor.hpp>
 
 #include <memory>
@@ -13,10 +14,9 @@
 namespace ferrule {
 
 struct OperatorOptions {
+  RuntimeOptions runtime = {};
   std::string version = {};  ///< By default the highest.
   std::string tactic = {};   ///< By default the operator's first for the device.
-  int threads = 0;
-  const PluginRegistry* registry = nullptr;  ///< By default the global one. Needed during construction alone.
 };
 
 /// One operator, without a model. It runs on the device of its inputs. Thread-safe; copies share it.

@@ -56,7 +56,10 @@ def to_plain_array(value: Any, plain_type: str, writable: bool) -> tuple[object,
         )
         if array.size and array.dtype.kind == "f" and np.dtype(wanted).kind != "f":
             raise TypeError(f"it holds floats, and {wanted} is wanted")
-        return np.array(value, wanted), False
+        converted = np.array(value, wanted)
+        if converted.dtype.kind != "f" and not np.array_equal(converted, array):
+            raise TypeError(f"it holds numbers that {wanted} cannot")
+        return converted, False
     except (OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"a {type(value).__name__} is no tensor here: {error}") from None
 

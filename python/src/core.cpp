@@ -229,12 +229,9 @@ NB_MODULE(_core, module) {
 
   nb::class_<Operator>(module, "Operator", "One operator, which runs on the device of its inputs.")
       .def("__call__", callOperator, "inputs"_a, "out"_a = nb::none(), "stream"_a = nb::none());
-  module.def("op", [](const std::string& name, const Fields& fields, const RuntimeOptions& runtime,
-                      const std::string& version, const std::string& tactic) {
-    PluginRegistry registry;
-    for (const auto& path : runtime.plugins) registry.loadLibraryOrThrow(path);
-    return Operator(name, fields, {version, tactic, runtime.threads, &registry});
-  });
+  module.def(
+      "op", [](const std::string& name, const Fields& fields, const RuntimeOptions& runtime, const std::string& version,
+               const std::string& tactic) { return Operator(name, fields, {runtime, version, tactic}); });
   module.def("devices", [] {
     nb::dict names;
     for (const auto& info : withoutGil(transport::getAllTransports)) names[info.uri.c_str()] = info.name;

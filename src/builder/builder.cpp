@@ -97,11 +97,23 @@ class Builder {
     if (!message.starts_with("delegate ")) return;
     forEachNode(*model_.proto.mutable_graph(), [&](const pb::NodeProto& node) {
       const Match& match = analysis_.matches.at(node.name());
-      if (runsOn(match, transport::hostDevice()) || (match.isStandard && !match.hasCreator)) return;
-      if (message.find(node.op_type()) == std::string_view::npos) return;
-      fail(match.hasCreator ? ErrorCode::kInvalidModel : ErrorCode::kNotFound, "{}\n  nor does it go to {}",
-           explain(node, transport::hostDevice()), message.substr(0, message.find('\n')));
+      if (message.find(node.op_type()) == std::string_view::npos || (match.isStandard && !match.hasCreator)) return;
+      if (runsOn(match, transport::hostDevice())) return blameAssumedType(node, match, message);
+      const std::string why = explain(node, transport::hostDevice());
+      if (match.hasCreator && !match.isStandard) fail(ErrorCode::kInvalidModel, "{}", why);
+      fail(match.hasCreator ? ErrorCode::kInvalidModel : ErrorCode::kNotFound, "{}\n  nor does it go to {}", why,
+           message.substr(0, message.find('\n')));
     });
+  }
+
+  static void blameAssumedType(const pb::NodeProto& node, const Match& match, std::string_view message) {
+    for (size_t i = 0; i < match.signature.size(); ++i) {
+      if (!match.signature[i].present || match.signature[i].type != DataType::kNone) continue;
+      const format::PlanInputT& input = match.definition->plan.inputs[i];
+      fail(ErrorCode::kInvalidModel, "{}: input {} ({}) was taken for {}, since the model gives no type for {:?}\n  {}",
+           labelOf(node.name(), domainOf(node.domain()), node.op_type()), i, input.name, nameOf(fromOnnx(input.type)),
+           node.input(static_cast<int>(i)), message);
+    }
   }
 
   const BuildOptions& options_;

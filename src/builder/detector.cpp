@@ -127,6 +127,9 @@ const pb::AttributeProto& attributeOf(const pb::NodeProto& node, const char* nam
 
 void insertLetterbox(pb::ModelProto& model, const LetterboxOptions& options) {
   pb::GraphProto& graph = *model.mutable_graph();
+  if (std::ranges::any_of(graph.node(), [](const auto& node) { return node.name().ends_with("nms/outBoxes"); })) {
+    fail(ErrorCode::kInvalidArgument, "Letterbox must be added before NMS, which then maps the boxes back");
+  }
   Splice splice(graph, "letterbox");
   const pb::ValueInfoProto planes = takeOut(graph, *graph.mutable_input(), options.input, "input");
   const std::vector<int64_t> dims = dimsOf(planes.type()).value_or(std::vector<int64_t>(4, -1));
@@ -252,9 +255,9 @@ void addSelection(Splice& splice, const NmsOptions& options) {
 }
 
 void appendNms(pb::ModelProto& model, const NmsOptions& options) {
-  if (options.backgroundClass.value_or(0) < 0 || options.backgroundClass.value_or(0) >= INT32_MAX) {
-    fail(ErrorCode::kInvalidArgument, "the background class must be a class's index");
-  }
+  if (options.maxPerClass < 1) fail(ErrorCode::kInvalidArgument, "the most for each class must be 1 or more");
+  if (!(options.iouThreshold >= 0 && options.iouThreshold <= 1))
+    fail(ErrorCode::kInvalidArgument, "the IoU threshold must be from 0 to 1");
   if (opsetOf(model, "").value_or(kLeastOpset) < kLeastOpset) {
     pb::shape_inference::InferShapes(model);
     model = pb::version_conversion::ConvertVersion(model, kLeastOpset);
@@ -265,7 +268,16 @@ void appendNms(pb::ModelProto& model, const NmsOptions& options) {
   pb::GraphProto& graph = *model.mutable_graph();
   Splice splice(graph, "nms");
   splice.bind("boxes", takeOut(graph, *graph.mutable_output(), options.boxes, "output").name());
-  splice.bind("scores", takeOut(graph, *graph.mutable_output(), options.scores, "output").name());
+  const pb::ValueInfoProto scores = takeOut(graph, *graph.mutable_output(), options.scores, "output");
+  splice.bind("scores", scores.name());
+  const std::vector<int64_t> dims = dimsOf(scores.type()).value_or(std::vector<int64_t>(3, -1));
+  if (dims.size() != 3)
+    fail(ErrorCode::kInvalidArgument, "the scores must have three axes, but are {}", toString(dims));
+  const int64_t classes = dims[options.classesFirst ? 1 : 2];
+  if (const auto background = options.backgroundClass;
+      background && (*background < 0 || *background >= (classes < 0 ? INT32_MAX : classes))) {
+    fail(ErrorCode::kInvalidArgument, "the scores are {}, so they have no class {}", toString(dims), *background);
+  }
   const std::array outputs{std::pair("outBoxes", makeValueInfo("boxes", DataType::kFloat32, Dims({-1, 4}))),
                            std::pair("outScores", makeValueInfo("scores", DataType::kFloat32, Dims({-1}))),
                            std::pair("outClasses", makeValueInfo("classes", DataType::kInt64, Dims({-1}))),

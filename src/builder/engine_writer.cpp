@@ -21,6 +21,23 @@ int64_t knownBytes(const pb::TypeProto& type) {
   return bytes;
 }
 
+/// The model's word counts for a dimension that inference neither knows nor ties to an input's.
+std::vector<int64_t> withDeclaredDims(const pb::TypeProto& inferred, const pb::TypeProto& declared,
+                                      const pb::GraphProto& graph) {
+  std::vector<int64_t> dims = dimsOf(inferred).value();
+  const std::vector<int64_t> promised = dimsOf(declared).value_or(dims);
+  for (int axis = 0; promised.size() == dims.size() && axis < std::ssize(dims); ++axis) {
+    if (dims[axis] >= 0 || promised[axis] < 0) continue;
+    const std::string& symbol = inferred.tensor_type().shape().dim(axis).dim_param();
+    const auto hasSymbol = [&](const pb::ValueInfoProto& input) {
+      return std::ranges::any_of(input.type().tensor_type().shape().dim(),
+                                 [&](const auto& dim) { return dim.dim_param() == symbol; });
+    };
+    if (symbol.empty() || std::ranges::none_of(graph.input(), hasSymbol)) dims[axis] = promised[axis];
+  }
+  return dims;
+}
+
 }  // namespace
 
 EngineWriter::EngineWriter(const ImportedModel& model, const Analysis& analysis, const BuildOptions& options)
@@ -48,7 +65,7 @@ format::PortT EngineWriter::port(const pb::ValueInfoProto& info, const char* rol
   format::PortT result;
   result.value = value(info.name());
   result.ranked = dims.has_value();
-  if (dims) result.most = *dims;
+  if (dims) result.most = withDeclaredDims(type, info.type(), model_.proto.graph());
   if (result.most.size() > kMaxRank) {
     fail(ErrorCode::kInvalidModel, "{} {:?} has {} axes; the limit is {}", role, info.name(), result.most.size(),
          kMaxRank);

@@ -14,8 +14,59 @@ namespace {
 /// Smaller initializers stay in the ONNX, where shape inference can read them.
 constexpr size_t kExternalBytes = size_t{64} * 1024;
 
+/// libonnx's inliner forgets the defaults of a function's attributes. So each call gets a copy of its function, as an
+/// overload of its own, in which every reference to an attribute is resolved.
+class AttributeBinder {
+ public:
+  AttributeBinder(pb::ModelProto& model, const std::vector<CreatorHandle>& operators) : model_(model) {
+    for (const pb::FunctionProto& function : model.functions()) {
+      if (newestCreator(operators, domainOf(function.domain()), function.name())) continue;
+      functions_[{function.domain(), function.name(), function.overload()}] = &function;
+    }
+  }
+
+  void bind(pb::NodeProto& call, int depth = 0) {
+    const auto found = functions_.find({call.domain(), call.op_type(), call.overload()});
+    if (found == functions_.end()) return;
+    if (depth == kDeepestCall) fail(ErrorCode::kInvalidModel, "its functions call each other more than {} deep", depth);
+    pb::FunctionProto& copy = *model_.add_functions() = *found->second;
+    copy.set_overload(copy.overload() + "#" + std::to_string(model_.functions_size()));
+    call.set_overload(copy.overload());
+
+    std::map<std::string, const pb::AttributeProto*> values;
+    for (const auto* attributes : {&copy.attribute_proto(), &call.attribute()}) {
+      for (const pb::AttributeProto& attribute : *attributes) values[attribute.name()] = &attribute;
+    }
+    pb::GraphProto body;
+    body.mutable_node()->Swap(copy.mutable_node());
+    forEachNode(body, [&](pb::NodeProto& node) {
+      resolve(node, values);
+      bind(node, depth + 1);
+    });
+    body.mutable_node()->Swap(copy.mutable_node());
+  }
+
+ private:
+  static constexpr int kDeepestCall = 100;
+
+  static void resolve(pb::NodeProto& node, const std::map<std::string, const pb::AttributeProto*>& values) {
+    for (int i = node.attribute_size(); i-- > 0;) {
+      if (node.attribute(i).ref_attr_name().empty()) continue;
+      const auto value = values.find(node.attribute(i).ref_attr_name());
+      const std::string name = node.attribute(i).name();
+      node.mutable_attribute()->DeleteSubrange(i, 1);
+      if (value != values.end()) (*node.add_attribute() = *value->second).set_name(name);
+    }
+  }
+
+  pb::ModelProto& model_;
+  std::map<std::array<std::string, 3>, const pb::FunctionProto*> functions_;
+};
+
 void inlineFunctions(pb::ModelProto& model, const std::vector<CreatorHandle>& operators) {
   if (model.functions().empty()) return;
+  AttributeBinder binder(model, operators);
+  forEachNode(*model.mutable_graph(), [&](pb::NodeProto& node) { binder.bind(node); });
   pb::inliner::FunctionIdVector kept;
   for (const auto& function : model.functions()) {
     if (newestCreator(operators, domainOf(function.domain()), function.name()))
@@ -171,9 +222,10 @@ void applyShapeRanges(pb::GraphProto& graph, const std::map<std::string, ShapeRa
     const std::vector<int64_t> declared = dimsOf(input->type()).value_or(std::vector<int64_t>(typical.size(), -1));
     const auto fits = [](int64_t fixed, int64_t dim) { return fixed < 0 || fixed == dim; };
     for (const Shape* shape : {&least, &typical, &most}) {
-      if (std::ranges::equal(declared, *shape, fits) &&
-          std::ranges::none_of(*shape, [](int64_t dim) { return dim < 0; }))
-        continue;
+      if (std::ranges::any_of(*shape, [](int64_t dim) { return dim < 0; })) {
+        fail(ErrorCode::kInvalidArgument, "a shape that is given for input {:?} has a negative dimension", name);
+      }
+      if (std::ranges::equal(declared, *shape, fits)) continue;
       fail(ErrorCode::kInvalidArgument, "input {:?} is {}, so it cannot be {}", name, toString(declared),
            toString(*shape));
     }

@@ -44,6 +44,18 @@ std::string pluginAttribute(const pb::NodeProto& node, const char* name) {
   return found->has_i() ? std::to_string(found->i()) : found->s();
 }
 
+/// Exporters leave stale dimensions behind, as when a batch was made dynamic afterwards. ONNX Runtime forgives those,
+/// so nothing may rest on them here.
+void forgetDeclaredDims(pb::GraphProto& graph) {
+  for (auto* infos : {graph.mutable_value_info(), graph.mutable_output()}) {
+    for (pb::ValueInfoProto& info : *infos) {
+      if (!info.type().tensor_type().has_shape()) continue;
+      for (auto& dim : *info.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim()) dim.Clear();
+    }
+  }
+  for (pb::NodeProto& node : *graph.mutable_node()) forEachSubgraph(node, forgetDeclaredDims);
+}
+
 /// ONNX's shape inference, in which the nodes that have an operator ask it.
 class Analyzer final : public pb::ISchemaRegistry {
  public:
@@ -53,6 +65,7 @@ class Analyzer final : public pb::ISchemaRegistry {
         operators_(registry.getVisibleCreators(CreatorKind::kOperator)),
         tagged_(model.proto) {
     importOpset(tagged_, FERRULE_GUEST_DOMAIN);
+    forgetDeclaredDims(*tagged_.mutable_graph());
     findCandidates(*tagged_.mutable_graph(), {});
     schema_.TypeAndShapeInferenceFunction([this](pb::InferenceContext& context) { inferNode(context); });
   }
@@ -215,7 +228,7 @@ class Analyzer final : public pb::ISchemaRegistry {
       input = makeValueInfo(input.name(), typeOf(input.type()), std::vector(shape.begin(), shape.end()));
     }
     if (!tryInference(model)) {
-      // Exporters leave stale shapes behind, which ONNX Runtime forgives.
+      // Even the declared ranks are stale.
       graph.clear_value_info();
       for (pb::ValueInfoProto& output : *graph.mutable_output()) {
         if (output.type().has_tensor_type()) output.mutable_type()->mutable_tensor_type()->clear_shape();
@@ -276,6 +289,8 @@ std::string whyNotTaken(const pb::NodeProto& node, const Match& match, const Plu
   const std::string nameSpace = pluginAttribute(node, "plugin_namespace");
   const std::string domain = nameSpace.empty() ? domainOf(node.domain()) : nameSpace;
   if (match.hasCreator) return labelOf(node.name(), domain, node.op_type()) + ": " + match.refusal;
+  if (match.isStandard)
+    return labelOf(node.name(), domain, node.op_type()) + " has no operator of Ferrule's or of a plugin";
   return "node \"" + node.name() + "\" needs " +
          registry.explainMiss(node.op_type(), pluginAttribute(node, "plugin_version"), domain);
 }

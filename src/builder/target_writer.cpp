@@ -186,8 +186,9 @@ void TargetWriter::declareBorders(pb::GraphProto& graph, format::PartT& part, si
       known.insert(name);
       const auto guest = guestOutputs.find(name);
       const auto declared = declared_.find(name);
-      const pb::ValueInfoProto* info = declared != declared_.end()   ? declared->second
-                                       : guest != guestOutputs.end() ? &guest->second
+      const pb::ValueInfoProto* info = guest != guestOutputs.end() && guest->second.type().tensor_type().has_shape()
+                                           ? &guest->second
+                                       : declared != declared_.end() ? declared->second
                                                                      : nullptr;
       const auto reader = lastReader_.find(name);
       if (reader != lastReader_.end() && reader->second > index) {

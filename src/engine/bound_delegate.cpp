@@ -8,6 +8,13 @@
 
 namespace ferrule::detail {
 
+namespace {
+
+/// A guest's error reaches its delegate's caller as text. This keeps its code and its own words.
+thread_local std::exception_ptr guestFailure;
+
+}  // namespace
+
 /// One call of a guest at a time, with its outputs in the other runtime's memory.
 struct Guest::Caller final : Destination {
   explicit Caller(const Program& program)
@@ -16,7 +23,12 @@ struct Guest::Caller final : Destination {
   void run(FerruleGuestCall& current) {
     call = &current;
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = Tensor(current.inputs[i]);
-    runner.run(inputs, *this, current.threads, nullptr);
+    try {
+      runner.run(inputs, *this, current.threads, nullptr);
+    } catch (...) {
+      guestFailure = std::current_exception();
+      throw;
+    }
   }
 
   const Tensor& place(size_t output, DataType type, const Shape& shape) override {
@@ -65,7 +77,9 @@ BoundDelegate::~BoundDelegate() {
 }
 
 void BoundDelegate::run(const DLTensor* inputs, FerruleResult* outputs) const {
+  guestFailure = nullptr;
   if (const FerruleStatus status = creator_->abi->delegate->run(self_, inputs, outputs)) {
+    if (guestFailure) std::rethrow_exception(std::exchange(guestFailure, nullptr));
     fail(ErrorCode::kPlugin, "delegate {}: {}", creator_->name, status);
   }
 }

@@ -24,7 +24,7 @@ size_t chooseTactic(const Definition& definition, const std::string& name, const
 bool isScheduledAlike(const Plan& a, const Plan& b) {
   const auto input = [](const format::PlanInputT& x) { return std::pair(x.scalar_type, x.strided_axes); };
   const auto output = [](const format::PlanOutputT& x) { return std::pair(x.type, x.alias); };
-  return std::ranges::equal(a.inputs, b.inputs, {}, input, input) &&
+  return a.sizes.size() == b.sizes.size() && std::ranges::equal(a.inputs, b.inputs, {}, input, input) &&
          std::ranges::equal(a.outputs, b.outputs, {}, output, output);
 }
 
@@ -83,7 +83,7 @@ std::vector<transport::KernelArg> BoundOperator::args(size_t launch) const {
     if (arg.kind() == FERRULE_ARG_FLOAT32) type = DataType::kFloat32;
     const bool isMemory = type == DataType::kNone;
     const size_t size = isMemory ? sizeof(void*) : sizeOf(type);
-    result.push_back({std::bit_cast<uint32_t>(arg.real()), static_cast<uint32_t>(size), isMemory});
+    result.push_back({std::bit_cast<uint32_t>(arg.real()), static_cast<uint32_t>(size), isMemory, isFloat(type)});
   }
   return result;
 }

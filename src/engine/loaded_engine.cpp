@@ -125,6 +125,7 @@ class Binder {
     const auto inputs = namesOf(stored.inputs);
     const auto outputs = namesOf(stored.outputs);
     const std::filesystem::path& runtime = options_.runtime.onnxruntime;
+    if (!runtime.empty()) const InputFile readable(runtime);
     const FerrulePart part{.model = file_.segment(stored.model).data(),
                            .modelSize = file_.segment(stored.model).size(),
                            .weights = weights.data(),

@@ -89,8 +89,7 @@ void NodeState::reset(std::shared_ptr<const BoundOperator> op) {
   outputs_.resize(plan.outputs.size());
   shapes_.resize(plan.outputs.size());
   values_.resize(op->tactic().values.size());
-  report_.assign(FERRULE_REPORT_SIZES + plan.sizes.size(), 0);
-  deviceReport_ = nullptr;
+  report_.resize(FERRULE_REPORT_SIZES + plan.sizes.size());
   formulas_.emplace(plan);
   launches_ = std::move(launches);
   op_ = std::move(op);

@@ -38,14 +38,18 @@ class Operator::State {
     detail::Pool<detail::Runner> runners;
   };
 
-  State(const CreatorHandle& creator, const Fields& fields, const OperatorOptions& options)
-      : label_(qualifiedName(creator->nameSpace, creator->name)), tactic_(options.tactic), threads_(options.threads) {
+  State(const std::string& name, const Fields& fields, const OperatorOptions& options)
+      : registry_(detail::makeRegistry(options.runtime)), tactic_(options.tactic), threads_(options.runtime.threads) {
+    const CreatorHandle creator = findOperator(*registry_, name, options.version);
+    label_ = qualifiedName(creator->nameSpace, creator->name);
     try {
       instance_ = std::make_shared<detail::Instance>(creator, fields);
     } catch (...) {
       detail::rethrowWith(ErrorCode::kPlugin, label_);
     }
   }
+
+  const PluginRegistry& registry() const { return *registry_; }
 
   Variant& variantFor(const std::vector<Tensor>& inputs) {
     const auto onDevice = std::ranges::find_if_not(inputs, &Tensor::onHost);
@@ -74,6 +78,7 @@ class Operator::State {
   }
 
  private:
+  std::shared_ptr<PluginRegistry> registry_;
   std::string label_;
   std::string tactic_;
   int threads_;
@@ -82,15 +87,12 @@ class Operator::State {
   std::list<Variant> variants_;
 };
 
-Operator::Operator(const std::string& name, const Fields& fields, const OperatorOptions& options) {
-  const PluginRegistry& registry = options.registry != nullptr ? *options.registry : PluginRegistry::global();
-  state_ = detail::recording(&registry, [&] {
-    return std::make_shared<State>(findOperator(registry, name, options.version), fields, options);
-  });
-}
+Operator::Operator(const std::string& name, const Fields& fields, const OperatorOptions& options)
+    : state_(detail::recording(options.runtime.registry,
+                               [&] { return std::make_shared<State>(name, fields, options); })) {}
 
 std::vector<Tensor> Operator::operator()(const std::vector<Tensor>& inputs, const std::vector<Tensor>& buffers,
-                                         void* stream) const {
+                                         void* stream) const try {
   State::Variant& variant = state_->variantFor(inputs);
   const detail::Program& program = *variant.program;
   std::vector<Tensor> present;
@@ -103,6 +105,9 @@ std::vector<Tensor> Operator::operator()(const std::vector<Tensor>& inputs, cons
   // Nobody would hear of the fault later, and the next borrower may bring another stream.
   if (runner->hasUnreadReports()) runner->synchronize();
   return results;
+} catch (const Error& error) {
+  state_->registry().report(error);
+  throw;
 }
 
 }  // namespace ferrule

@@ -207,7 +207,7 @@ void Runner::deliver(size_t output, Destination& destination) {
 
 void Runner::synchronize() {
   if (!deviceIsBusy_) return;
-  for (const Instruction* step : unread_) nodes_[step->index]->fetchReport(*stream_);
+
   deviceIsBusy_ = hostMemoryIsBusy_ = false;
   // Every report is read, so that no fault is left for a later run; the earliest failure is the one to tell.
   std::exception_ptr failure;
@@ -218,6 +218,7 @@ void Runner::synchronize() {
       if (!failure) failure = std::current_exception();
     }
   };
+  for (const Instruction* step : unread_) attempt([&] { nodes_[step->index]->fetchReport(*stream_); });
   attempt([&] { stream_->synchronize(); });
   for (const Instruction* step : unread_) {
     isUnread_[step->index] = false;

@@ -35,7 +35,10 @@ void requireArgCount(size_t paramCount, std::span<const KernelArg> args) {
 
 void failOnArg(size_t index, const KernelArg& arg) {
   detail::fail(ErrorCode::kPlugin, "argument {} is {}, which does not fit its parameter", index,
-               arg.isMemory ? "a pointer" : "a number of " + std::to_string(arg.size) + " bytes");
+               arg.isMemory    ? "a pointer"
+               : arg.isFloat   ? "a float"
+               : arg.size == 4 ? "an int"
+                               : "an Int64");
 }
 
 Device::Device(TransportInfo info) : info_(std::move(info)) {}

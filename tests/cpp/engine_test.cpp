@@ -231,7 +231,10 @@ TEST_P(DeviceEngines, AKernelsMistakeIsFoundWhenBuilding) {
   EXPECT_THAT(refusal(ErrorCode::kPlugin, "name"),
               HasSubstr("kernel absent of zoo.kernel: the module has no such kernel"));
   EXPECT_THAT(refusal(ErrorCode::kPlugin, "count"), HasSubstr("has 2 parameters, but is launched with 1"));
-  EXPECT_THAT(refusal(ErrorCode::kPlugin, "argument"), HasSubstr("argument 1 is a number of 4 bytes"));
+  EXPECT_THAT(refusal(ErrorCode::kPlugin, "argument"), HasSubstr("argument 1 is an int,"));
+  if (GetParam() == "opencl") {
+    EXPECT_THAT(refusal(ErrorCode::kPlugin, "float"), HasSubstr("argument 2 is an int,"));
+  }
 }
 
 TEST_P(DeviceEngines, TheFilesKernelsAndFormulasRunWithoutThePluginOnlyIfAllowed) {

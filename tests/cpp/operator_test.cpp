@@ -65,7 +65,7 @@ struct Twice {
 TEST(Operators, AProgramCanRegisterItsOwn) {
   PluginRegistry registry;
   ASSERT_TRUE(registry.registerCreator(plugin::creatorOf<Twice>(), "mine"));
-  EXPECT_THAT(valuesOf(Operator("mine::Twice", {}, {.registry = &registry})({Tensor::scalar(4.0F)})[0]),
+  EXPECT_THAT(valuesOf(Operator("mine::Twice", {}, {.runtime = {.registry = &registry}})({Tensor::scalar(4.0F)})[0]),
               ElementsAre(8));
 }
 

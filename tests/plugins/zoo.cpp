@@ -226,6 +226,7 @@ struct Faulty {
     op.kernels(mistake == "source" ? kBroken : kZooKernels);
     std::vector<Arg> args{y, mistake == "argument" ? Arg::int32(size) : Arg(size)};
     if (mistake == "count") args.pop_back();
+    if (mistake == "float") return op.launch("iota", op.launchParams(), {y, size, 2});
     op.launch(mistake == "name" ? "absent" : "increment", {.block = {mistake == "block" ? 0 : 1}}, args);
   }
 

@@ -133,9 +133,16 @@ def test_a_wrong_argument_is_named_and_the_next_run_works(engine, inputs, output
 
 def test_a_python_number_is_never_cut_to_fit():
     engine = build("(int8 x) => (int8 y) { y = Identity(x) }")
-    for value in 1.5, 300:
-        with pytest.raises(ferrule.InvalidArgumentError):
+    for value in 1.5, 300, [np.int64(300)]:
+        with pytest.raises(ferrule.InvalidArgumentError, match="is no tensor here"):
             engine.run({"x": value})
+
+
+def test_cudas_default_stream_is_refused_elsewhere(device):
+    if not device.startswith("cuda"):
+        x = ferrule.Tensor(floats(1)).to(device)
+        with pytest.raises(ferrule.InvalidArgumentError, match="stream"):
+            ferrule.op("c::AddBias", plugins=PLAIN)(x, stream=0)
 
 
 def test_other_threads_run_during_a_call():

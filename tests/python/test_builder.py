@@ -79,6 +79,15 @@ def test_local_functions_are_inlined_unless_a_plugin_implements_them():
     assert y_of(build(proto, plugins=[]), 5) == [-5]
 
 
+def test_a_functions_attributes_keep_their_defaults_through_nested_calls():
+    functions = """<domain: "local", opset_import: ["c": 1]>
+        Inner <z: float = 5.0> (a) => (b) { b = c.AddBias<bias: float = @z>(a) }
+        <domain: "local", opset_import: ["local": 1]>
+        Outer <w> (a) => (b) { b = local.Inner<z: float = @w>(a) }"""
+    graph = "(float[N] x) => (float[N] y) { s = local.Inner(x)  t = local.Outer(s)  y = local.Outer<w = 100.0>(t) }"
+    assert y_of(build(model(graph, functions=functions)), 0) == [110]
+
+
 def test_constant_nodes_unsorted_nodes_and_dead_ones_need_no_delegate():
     graph = """(float[N] x) => (float[N] y, bool prepared) {
         y, prepared = zoo.AddSum(t, k)  dead = local.Unknown(x)
@@ -132,6 +141,24 @@ def test_stale_shapes_in_a_model_are_forgiven():
     proto = model("(float[3] x) => (float[3] y) { t = Neg(x)  y = c.AddBias(t) }")
     proto.graph.value_info.append(onnx.helper.make_tensor_value_info("t", onnx.TensorProto.FLOAT, [7]))
     assert y_of(build(proto), 1, 2, 3) == [0, -1, -2]
+
+
+def test_a_batch_that_was_made_dynamic_after_the_export_runs(device):
+    proto = model("(float[N] x) => (float[1] y) { t = c.AddBias(x)  y = Neg(t) }")
+    proto.graph.value_info.append(onnx.helper.make_tensor_value_info("t", onnx.TensorProto.FLOAT, [1]))
+    engine = build(proto, target=device)
+    assert (y_of(engine, 1, 2, 3), engine.outputs["y"].shape) == ([-2, -3, -4], (None,))
+
+
+def test_an_opset_that_is_too_new_is_named_with_the_remedy():
+    with pytest.raises(ferrule.InvalidModelError, match=r"opset is too new.* opset 25.\n  export the model"):
+        build(model("(float[N] x) => (float[N] y) { y = Neg(x) }", opset=99))
+
+
+def test_an_operators_error_is_the_same_inside_the_delegate():
+    engine = build("(float[N] x, int64[1] at) => (float[1] y) { t = zoo.Take(x, at)  y = Neg(t) }")
+    with pytest.raises(ferrule.InvalidArgumentError, match=r'^node "t" \(zoo::Take\): index 4 is out of range$'):
+        engine.run({"x": [1], "at": [4]})
 
 
 def test_the_fastest_tactic_is_chosen_at_the_typical_shape():
@@ -208,9 +235,10 @@ def test_a_standard_node_that_the_operator_refuses_goes_to_the_delegate():
             'node "y" needs c::AddBias, which is not registered\n.*--plugin',
         ),
         ("y = zoo.addbias(x)", {}, ferrule.NotFoundError, r"registered now: c::AddBias version 1 \(libplain.so\)"),
-        ("y = Neg(x)", {"fallback": False}, ferrule.NotFoundError, "needs Neg.*\n.*fallback is off"),
+        ("y = Neg(x)", {"fallback": False}, ferrule.NotFoundError, "has no operator.*\n.*fallback is off"),
         ("y = c.AddBias<bais = 1.0>(x)", {}, ferrule.InvalidModelError, 'no field "bais"; its fields are bias'),
         ("t = Cast<to = 6>(x) y = c.AddBias(t)", {}, ferrule.InvalidModelError, r"\(x\) must be float32, but is int32"),
+        ("h = Cast<to = 10>(x) g = com.microsoft.Gelu(h) y = c.AddBias(g)", {}, ferrule.Error, "taken for float32"),
         ("y = c.AddBias(x, x)", {}, ferrule.InvalidModelError, "takes 1 inputs, but is given 2"),
         ("y, z = c.AddBias(x)", {}, ferrule.InvalidModelError, "has 1 outputs, but the node lists 2"),
         ("y = zoo.Take(x)", {}, ferrule.InvalidModelError, r"input 1 \(indices\) is missing"),

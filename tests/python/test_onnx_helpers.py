@@ -69,6 +69,25 @@ def test_names_of_any_spelling_stay_names():
     assert engine.run({"a": floats([[1, 2, 3, 4]] * 2), "b": floats([[1], [2]])})["boxes"].tolist() == [[1, 2, 3, 4]]
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"iou_threshold": 45}, "from 0 to 1"),
+        ({"max_per_class": -1}, "1 or more"),
+        ({"background_class": 2}, "no class 2"),
+    ],
+)
+def test_impossible_settings_are_refused(options, message):
+    proto = model("(float[1, 9, 4] a, float[1, 9, 2] b) => (float[1, 9, 4] boxes, float[1, 9, 2] scores) {}")
+    with pytest.raises(ferrule.InvalidArgumentError, match=message):
+        ferrule.onnx.add_nms(proto, **options)
+
+
+def test_letterbox_cannot_come_second():
+    with pytest.raises(ferrule.InvalidArgumentError, match="before NMS"):
+        ferrule.onnx.add_letterbox(ferrule.onnx.add_nms(detector([[0] * 4], [[0]])))
+
+
 def test_what_the_helpers_cannot_know_is_asked_for():
     dynamic = model("(float[N, 3, H, W] image) => (float[N, 3, H, W] y) { y = Neg(image) }")
     with pytest.raises(ferrule.InvalidArgumentError, match="height is dynamic"):

@@ -91,7 +91,7 @@ class Session {
     return wrap(tensor.data, fromDLPack(tensor.dtype), {tensor.shape, tensor.shape + tensor.ndim});
   }
 
-  Owned<OrtSession> open(const FerrulePart& part) {
+  Owned<OrtSession> open(const FerrulePart& part) try {
     const auto options = create(api_, api_.ReleaseSessionOptions, api_.CreateSessionOptions);
     const auto set = [&](const char* key, const char* value) {
       check(api_, api_.AddSessionConfigEntry(options.get(), key, value));
@@ -120,6 +120,15 @@ class Session {
     }
     return create(api_, api_.ReleaseSession, api_.CreateSessionFromArray, runtime_.env, part.model, part.modelSize,
                   options.get());
+  } catch (const std::runtime_error& error) {
+    // The commonest refusal comes at the end of a C++ signature and a page of policy.
+    const std::string_view message = error.what();
+    const size_t limit = message.find("Current official support for domain");
+    if (limit == std::string_view::npos) throw;
+    throw std::runtime_error(
+        "the model's opset is too new for this ONNX Runtime. " +
+        std::string(message.substr(limit, message.find('\n', limit) - limit)) +
+        "\n  export the model with an older opset, or name a newer library with --onnxruntime (onnxruntime=PATH)");
   }
 
   Runtime& runtime_;

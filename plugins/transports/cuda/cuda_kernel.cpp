@@ -81,7 +81,8 @@ Module::Module(const transport::KernelCode& code, CUcontext context, const trans
   if (module_ == nullptr && !code.ptx.empty()) module_ = tryLoad(code.ptx, "PTX", refusals);
   if (module_ == nullptr && !code.source.empty()) {
     if (const Nvrtc* compiler = driversCompiler()) {
-      module_ = tryLoad(compiler->toCubin(code, info.architecture), "compiled source", refusals);
+      const std::string cubin = compiler->toCubin(code, info.architecture);
+      module_ = tryLoad(cubin.empty() ? compiler->toPtx(code) : cubin, "compiled source", refusals);
     } else {
       refusals +=
           "\n  compiling its source needs NVRTC for CUDA " + std::to_string(driverMajor()) + ", which is not installed";

@@ -49,7 +49,9 @@ std::string Nvrtc::compile(const transport::KernelCode& code, const std::string&
 
   const std::string target = "--gpu-architecture=" + architecture;
   const std::array options{target.c_str(), "--std=c++17", "--disable-warnings"};
-  if (nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data()) != NVRTC_SUCCESS) {
+  const nvrtcResult result = nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  if (result == NVRTC_ERROR_INVALID_OPTION) return "";
+  if (result != NVRTC_SUCCESS) {
     const std::string messages = fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog);
     throw Error(ErrorCode::kCompilation,
                 code.name + " does not compile for " + architecture + ":\n" + messages.substr(0, messages.find('\0')));

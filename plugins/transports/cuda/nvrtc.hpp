@@ -16,7 +16,7 @@ class Nvrtc {
 
   /// PTX for the oldest GPU that this compiler's successors still support, which every newer one loads.
   std::string toPtx(const transport::KernelCode& code) const;
-  /// `architecture` is like "sm_90".
+  /// `architecture` is like "sm_90". Empty for a GPU that is newer than this compiler.
   std::string toCubin(const transport::KernelCode& code, const std::string& architecture) const;
 
  private:

@@ -70,7 +70,12 @@ void Kernel::checkArgs(std::span<const transport::KernelArg> args) const {
     const cl_uint space = spaceOf(i);
     const uint64_t zero = 0;
     const bool isOtherKind = space != 0 && (space != CL_KERNEL_ARG_ADDRESS_PRIVATE) != args[i].isMemory;
-    if (isOtherKind || api().clSetKernelArg(kernel_.get(), i, args[i].size, &zero) != CL_SUCCESS) {
+    std::array<char, 64> buffer{};
+    api().clGetKernelArgInfo(kernel_.get(), i, CL_KERNEL_ARG_TYPE_NAME, buffer.size() - 1, buffer.data(), nullptr);
+    const std::string_view type = buffer.data();
+    const bool isOtherNumber =
+        args[i].isFloat ? type == "int" || type == "uint" || type == "UInt32" : type == "float" || type == "double";
+    if (isOtherKind || isOtherNumber || api().clSetKernelArg(kernel_.get(), i, args[i].size, &zero) != CL_SUCCESS) {
       transport::failOnArg(i, args[i]);
     }
   }

@@ -92,6 +92,9 @@ class Device final : public transport::Device {
   }
 
   Owned<cl_command_queue> retain(cl_command_queue queue) const {
+    // CUDA's names for its default streams are small numbers, which the loader would read as addresses.
+    if (reinterpret_cast<uintptr_t>(queue) < 4096)
+      throw Error(ErrorCode::kInvalidArgument, "OpenCL has no default stream");
     const auto query = api().clGetCommandQueueInfo;
     const auto properties = queryValue<cl_command_queue_properties>(query, queue, CL_QUEUE_PROPERTIES);
     if (queryValue<cl_context>(query, queue, CL_QUEUE_CONTEXT) != context_.get() ||
