@@ -27,6 +27,8 @@ dependencies:
   - opencl-headers=2025
   - ocl-icd=2.3
   - pocl-cpu=7
+  - libvulkan-headers=1.4
+  - libvulkan-loader=1.4
   - cuda-version=13.0 # the oldest driver that loads the kernels' PTX
   - cuda-cudart-dev
   - cuda-nvrtc-dev

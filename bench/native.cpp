@@ -1,5 +1,8 @@
-/// Times the operators from C++ on every device, with their tensors already there, and the registry's lookup.
+/// Times the operators from C++ on every device, with their tensors already there; CUDA's copies; and the
+/// registry's lookup.
+#include <cuda.h>
 #include <ferrule/operator.hpp>
+#include <ferrule/shared_object.hpp>
 #include <ferrule/transport.hpp>
 
 #include <algorithm>
@@ -64,7 +67,8 @@ std::vector<Case> makeCases() {
 }
 
 void timeOperators() {
-  const auto devices = transport::getAllTransports();
+  auto devices = transport::getAllTransports();
+  std::erase_if(devices, [](const auto& device) { return device.scheme == "shm" || device.scheme == "vulkan"; });
   std::printf("| Case |");
   for (const auto& device : devices) std::printf(" %s |", device.uri.c_str());
   std::printf("\n|---|");
@@ -73,13 +77,40 @@ void timeOperators() {
     std::printf("\n| %s |", each.name);
     for (const auto& device : devices) {
       std::vector<Tensor> inputs = each.inputs;
-      for (Tensor& input : inputs) input = input.shape().empty() ? input : input.to(device.uri);
+      for (Tensor& input : inputs) input = input.shape().empty() ? input : input.copyTo(device.uri);
       const std::vector<Tensor> buffers = each.op(inputs);
       const double took = timeOf([&] { each.op(inputs, buffers); });
       std::printf(took < 999.5 ? " %.3g µs |" : " %.3g ms |", took < 999.5 ? took : took / 1000);
     }
   }
   std::printf("\n");
+}
+
+/// Ferrule's copies of pinned and of ordinary memory, beside the driver's own of pinned memory.
+void timeCudaCopies(const std::string& uri) {
+  const SharedObject driver = SharedObject::driver("libcuda.so.1");
+  FERRULE_IMPORT(driver, cuCtxPushCurrent);
+  FERRULE_IMPORT(driver, cuMemcpyHtoD);
+  FERRULE_IMPORT(driver, cuMemcpyDtoH);
+  cuCtxPushCurrent(
+      static_cast<CUcontext>(transport::createNativeContext(uri, transport::NativeHandleType::CudaContext).get()));
+  const auto zeros = [] { return filled<uint8_t>({int64_t{128} << 20}, [] { return 0; }); };
+  const Tensor ordinary = zeros();
+  const Tensor pinned = zeros();
+  const Tensor pin = pinned.to(uri, Transfer::kZeroCopy);
+  const Tensor device = ordinary.copyTo(uri);
+  const auto address = reinterpret_cast<CUdeviceptr>(device.data());
+  const auto rate = [&](const std::function<void()>& work) {
+    return static_cast<double>(device.byteSize()) / timeOf(work) / 1000;
+  };
+  std::printf("\n| %s, GB/s | Raw cuMemcpy, pinned | Ferrule, pinned | Ferrule, ordinary memory |\n|---|---|---|---|\n",
+              uri.c_str());
+  std::printf("| To the device | %.1f | %.1f | %.1f |\n",
+              rate([&] { cuMemcpyHtoD(address, pinned.data(), pinned.byteSize()); }),
+              rate([&] { device.copyFrom(pinned); }), rate([&] { device.copyFrom(ordinary); }));
+  std::printf("| To the host | %.1f | %.1f | %.1f |\n",
+              rate([&] { cuMemcpyDtoH(pinned.data(), address, pinned.byteSize()); }),
+              rate([&] { pinned.copyFrom(device); }), rate([&] { ordinary.copyFrom(device); }));
 }
 
 void timeLookup(size_t count) {
@@ -101,6 +132,7 @@ void timeLookup(size_t count) {
 
 int main() try {
   timeOperators();
+  for (const auto& device : transport::getTransportsForScheme("cuda")) timeCudaCopies(device.uri);
   timeLookup(100);
   timeLookup(10000);
   std::printf("\n");

@@ -9,6 +9,7 @@ from pathlib import Path
 import detector
 import letterbox
 import nms
+import transports
 from timing import THREADS
 
 
@@ -23,6 +24,7 @@ def main() -> None:
             else print("Skipped: it needs --model and --photo.")
         ),
         "native": lambda: subprocess.run(["ferrule-bench"], check=True),
+        "transports": transports.main,
     }
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(benchmarks)}; by default all")
     parser.add_argument("--model", type=Path, help="UltraFace's version-RFB-320.onnx, for the detector")
@@ -31,7 +33,7 @@ def main() -> None:
     if unknown := set(args.names) - set(benchmarks):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
 
-    peers = ("onnxruntime", "opencv-python-headless", "openvino")
+    peers = ("onnxruntime", "opencv-python-headless", "openvino", "pyopencl")
     print(f"{THREADS} threads;", ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers))
     for name in args.names or benchmarks:
         print(f"\n## {name}\n", flush=True)

@@ -38,7 +38,7 @@ def _serve(prepare: Callable[[], Work], pipe: Connection) -> None:
         pipe.send(_median_seconds(work))
 
 
-def race(contenders: Mapping[str, Callable[[], Work]]) -> dict[str, Timing]:
+def race(contenders: Mapping[str, Callable[[], Work]], rounds: int = ROUNDS) -> dict[str, Timing]:
     """Each contender prepares its work once. They then take turns, and each is given its best round's median."""
     context = multiprocessing.get_context("fork")
     pipes, results, processes = {}, {}, []
@@ -49,7 +49,7 @@ def race(contenders: Mapping[str, Callable[[], Work]]) -> dict[str, Timing]:
         theirs.close()
         results[name] = pipes[name].recv()
     best = dict.fromkeys(contenders, float("inf"))
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, pipe in pipes.items():
             time.sleep(REST_SECONDS)
             pipe.send(True)

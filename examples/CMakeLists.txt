@@ -3,3 +3,7 @@ ferrule_add_plugin(spots SOURCES spots/peaks.cpp KERNELS spots/peaks.kernel)
 
 add_executable(ultraface ultraface/ultraface.cpp)
 target_link_libraries(ultraface PRIVATE Ferrule::builder Ferrule::io)
+
+# A transport, unlike an operator, links the runtime.
+add_library(example_transport MODULE transport/example_transport.cpp)
+target_link_libraries(example_transport PRIVATE Ferrule::runtime Threads::Threads)

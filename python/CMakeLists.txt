@@ -3,11 +3,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/core.cpp src/arrays.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/core.cpp src/arrays.cpp
+                    src/tensor.cpp src/transport.cpp)
 target_compile_definitions(_core PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE Ferrule::runtime)
 nanobind_add_module(_builder NB_SUPPRESS_WARNINGS NB_DOMAIN ferrule src/builder.cpp)
-target_link_libraries(_builder PRIVATE Ferrule::builder)
+target_link_libraries(_builder PRIVATE Ferrule::builder Ferrule::io)
 
 # build/python holds an importable package whose sources are links to these.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/ferrule)

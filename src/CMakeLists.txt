@@ -47,6 +47,7 @@ if(NOT FERRULE_BUILDER)
   return()
 endif()
 
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(PNG REQUIRED)
 find_library(TURBOJPEG_LIBRARY turbojpeg REQUIRED)
 find_library(EXIF_LIBRARY exif REQUIRED)
@@ -54,7 +55,7 @@ file(GLOB io_sources CONFIGURE_DEPENDS io/*.cpp)
 add_library(ferrule_io SHARED ${io_sources})
 add_library(Ferrule::io ALIAS ferrule_io)
 target_link_libraries(ferrule_io PUBLIC Ferrule::runtime
-                      PRIVATE ferrule_internal PNG::PNG ${TURBOJPEG_LIBRARY} ${EXIF_LIBRARY})
+                      PRIVATE ferrule_internal nlohmann_json::nlohmann_json PNG::PNG ${TURBOJPEG_LIBRARY} ${EXIF_LIBRARY})
 
 find_package(protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
@@ -65,7 +66,7 @@ target_link_libraries(ferrule_builder PUBLIC Ferrule::runtime
                       PRIVATE ferrule_internal ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
 find_package(CLI11 CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(ferrule_cli ${cli_sources})
 set_target_properties(ferrule_cli PROPERTIES OUTPUT_NAME ferrule)

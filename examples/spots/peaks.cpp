@@ -10,6 +10,7 @@ using ferrule::Expr;
 
 struct Peaks {
   static constexpr const char* kName = "example::Peaks";
+  static constexpr const char* kUris = "cpu:// opencl://* cuda://*";
   static constexpr int kSide = 8;
   float radius = 1;  ///< Of a spot in the first plane.
   float growth = 2;  ///< From each plane to the next.

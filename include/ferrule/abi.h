@@ -330,6 +330,8 @@ typedef struct FerruleCreator {
   const char* version;
   const FerruleOperator* op;
   const FerruleDelegate* delegate;
+  /// The devices that it runs on, as "cpu:// cuda://*". NULL says nothing: an operator's tactics then decide alone.
+  const char* uris;
 } FerruleCreator;
 
 typedef struct FerruleLibrary {

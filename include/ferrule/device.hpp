@@ -4,6 +4,7 @@
 #include <ferrule/abi.h>
 
 #include <ferrule/export.hpp>
+#include <ferrule/memory.hpp>
 #include <ferrule/tensor.hpp>
 
 #include <array>
@@ -12,6 +13,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,6 +27,20 @@ struct LaunchLimits {
   int64_t sharedMem = 0;
 };
 
+/// What tells a physical device from others. An identifier that is all zeros is absent.
+struct DeviceIdentity {
+  std::array<uint8_t, 16> uuid{};
+  std::array<uint32_t, 4> pciAddress{};  ///< Domain, bus, device, function.
+  std::array<uint8_t, 8> luid{};
+  uint32_t vendorId = 0;
+  uint32_t deviceId = 0;
+
+  bool operator==(const DeviceIdentity&) const = default;
+};
+
+/// Of the host's own memory, which has no identifier to ask for.
+inline constexpr DeviceIdentity kHostIdentity{{'f', 'e', 'r', 'r', 'u', 'l', 'e', ' ', 'h', 'o', 's', 't'}};
+
 struct TransportInfo {
   std::string uri;
   std::string scheme;
@@ -32,6 +48,11 @@ struct TransportInfo {
   std::string architecture;  ///< Devices of one architecture load each other's compiled kernels.
   DLDevice device = kHost;
   LaunchLimits limits;
+  DeviceIdentity identity;
+  /// Whether its kernels use the host's memory at full speed, so that engines share where they would copy.
+  bool hasUnifiedMemory = false;
+  /// Whether only one thread may use its context at a time, so that a run or a copy holds the context mutex.
+  bool hasExclusiveContext = false;
 };
 
 /// A module's kernels in each form that is at hand; any may be empty.
@@ -89,33 +110,69 @@ struct Address {
   bool onHost = true;
 };
 
-/// Runs work in order, possibly later: host memory that it was given is in use until `synchronize`. Used by one
-/// thread at a time.
+/// The point that a stream had reached when this was last recorded. Thread-safe; it may outlive its stream.
+class FERRULE_API Event {
+ public:
+  explicit Event(Device& device);
+  virtual ~Event() = default;
+  Device& device() const { return *device_; }
+  virtual void wait() = 0;
+
+ private:
+  std::shared_ptr<Device> device_;
+};
+
+/// Runs work in order, possibly later: memory that it was given is in use until then. Used by one thread at a time.
 class FERRULE_API Stream {
  public:
+  explicit Stream(Device& device);
   virtual ~Stream() = default;
+  Device& device() const { return *device_; }
+  /// Starts the work so far, and gives an event for it: the same object each time, or null if that work is done.
+  virtual std::shared_ptr<Event> record() { return nullptr; }
+  /// Orders later work after `event`. For an event of its own device it should not block.
+  virtual void waitFor(Event& event) { event.wait(); }
   /// Never called with 0 bytes.
   virtual void copy(Address to, Address from, size_t bytes) = 0;
   /// Never called with an empty grid.
-  virtual void launch(Kernel& kernel, const LaunchGeometry& geometry, std::span<const KernelArg> args) = 0;
+  virtual void launch(Kernel& kernel, const LaunchGeometry& geometry, std::span<const KernelArg> args);
   /// Runs a native tactic, which enqueues work itself, with whatever the device needs to be current.
   virtual FerruleStatus call(FerruleRun run, const void* instance, const FerruleCall& arguments) {
     return run(instance, &arguments);
   }
   virtual void synchronize() = 0;
-  virtual void* native() const = 0;
+  virtual void* native() const { return nullptr; }
+
+ private:
+  std::shared_ptr<Device> device_;
 };
 
-/// An open device. Thread-safe, and never destroyed.
-class FERRULE_API Device {
+/// A device, open in one context, for as long as anything that it made lives. Thread-safe.
+class FERRULE_API Device : public std::enable_shared_from_this<Device> {
  public:
   explicit Device(TransportInfo info);
   virtual ~Device() = default;
 
   const TransportInfo& info() const { return info_; }
 
-  /// Aligned to 64 bytes at least. Releasing it is safe while enqueued work still uses it.
-  virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
+  bool isHost() const { return info_.device.device_type == kDLCPU; }
+
+  /// Throws in a child of `fork`, where a driver that the parent opened would hang.
+  void requireUsable() const;
+
+  /// Aligned to 64 bytes at least.
+  virtual std::shared_ptr<Memory> allocate(size_t bytes) = 0;
+
+  /// The same bytes as `from`, which is not empty and is on a device with a declared path to this one. Where that
+  /// cannot be done, gives null and says why.
+  virtual std::shared_ptr<Memory> share(const std::shared_ptr<Memory>& from, std::string& whyNot);
+
+  /// Memory that a device of this scheme exported in another process. Takes `descriptor` over.
+  virtual std::shared_ptr<Memory> importMemory(int descriptor);
+
+  /// Describes memory of this device's. With `base`, it is the same bytes as that.
+  std::shared_ptr<Memory> describe(void* handle, size_t size, std::shared_ptr<void> resources,
+                                   const std::shared_ptr<Memory>& base = nullptr);
 
   /// Wraps the caller's CUstream or cl_command_queue, or with null makes a stream of its own.
   virtual std::unique_ptr<Stream> createStream(void* native) = 0;
@@ -129,7 +186,7 @@ class FERRULE_API Device {
   /// Gives `code` with the forms added that spare this device a compilation when it loads.
   virtual KernelCode compile(const KernelCode& code);
 
-  /// Loads the readiest form of `code`, once in a process.
+  /// Loads the readiest form of `code`, once. The module lives as long as this device.
   const Module& module(const KernelCode& code);
 
   Tensor empty(DataType type, const Shape& shape);
@@ -139,6 +196,7 @@ class FERRULE_API Device {
 
  private:
   TransportInfo info_;
+  uint32_t forks_;
   std::mutex mutex_;
   std::map<std::array<uint64_t, 2>, std::unique_ptr<Module>> modules_;
 };

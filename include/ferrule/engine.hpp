@@ -73,7 +73,8 @@ class FERRULE_API Context {
   /// an input is, else on the host.
   ///
   /// With a `stream` (a CUstream or cl_command_queue), the call returns once the work is enqueued, unless a tensor or
-  /// a size must reach or leave the host. The tensors and the stream must then live until `synchronize`.
+  /// a size must reach or leave the host. Whatever else Ferrule does with those tensors then waits
+  /// for that work; a plain view's memory must live until `synchronize`.
   NamedTensors run(const NamedTensors& inputs, const NamedTensors& buffers = {}, void* stream = nullptr);
 
   /// The same by position. `buffers` is empty or has an entry, which may be absent, for each output. At a shape that
@@ -86,6 +87,9 @@ class FERRULE_API Context {
 
   /// The bytes that this context holds for intermediate tensors and workspace.
   size_t memoryBytes() const;
+
+  /// The bytes that its runs have copied between devices, layouts and buffers, outside the delegate.
+  uint64_t bytesCopied() const;
 
  private:
   std::shared_ptr<const detail::LoadedEngine> engine_;

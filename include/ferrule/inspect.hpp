@@ -33,7 +33,7 @@ struct NodeInfo {
 };
 
 struct StepInfo {
-  std::string kind;                             ///< "operator", "delegate" or "copy".
+  std::string kind;                             ///< "operator", "delegate", "copy" or "share".
   std::string device;                           ///< Where it runs, or copies to.
   std::string name;                             ///< Of the node, the delegate or the copied tensor.
   std::vector<NodeInfo> nodes;                  ///< The operator, or those that run inside the delegate.

@@ -26,7 +26,7 @@ class FERRULE_API Operator {
   explicit Operator(const std::string& name, const Fields& fields = {}, const OperatorOptions& options = {});
 
   /// An absent tensor skips an optional input. `buffers` and `stream` are as in `Context::run`, but a call whose
-  /// kernels can report a fault waits for them. A stream must outlive the operator.
+  /// kernels can report a fault waits for them.
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs, const std::vector<Tensor>& buffers = {},
                                  void* stream = nullptr) const;
 

@@ -2,6 +2,7 @@
 ///
 ///     static constexpr const char* kName = "domain::Name";
 ///     static constexpr const char* kVersion = "2";           // optional; "1"
+///     static constexpr const char* kUris = "cpu:// cuda://*"; // optional
 ///     void fields(FieldList&);                               // optional
 ///     void setUp(const FerruleHost&);                        // optional; runs once the fields are set
 ///     void prepare(std::span<const TensorView> constants);   // optional; runs once, at load
@@ -41,6 +42,7 @@ class OperatorTables {
     op_ = {fields_.described().data(), fields_.described().size(), create, destroy, define, prepare};
     creator_ = {FERRULE_ABI_VERSION, nameSpace_.c_str(), name_.c_str(), "1", &op_, nullptr};
     if constexpr (requires { Op::kVersion; }) creator_.version = Op::kVersion;
+    if constexpr (requires { Op::kUris; }) creator_.uris = Op::kUris;
   }
   OperatorTables(const OperatorTables&) = delete;
   OperatorTables& operator=(const OperatorTables&) = delete;

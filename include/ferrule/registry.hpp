@@ -34,6 +34,7 @@ struct Creator {
   std::string library;  ///< The path that it was loaded from; empty for `registerCreator`.
   const FerruleCreator* abi = nullptr;
   std::shared_ptr<const SharedObject> code;  ///< Null for `registerCreator`.
+  std::vector<std::string> uris = {};        ///< The devices that it declares; "SCHEME://*" is all of a scheme's.
 };
 
 using CreatorHandle = std::shared_ptr<const Creator>;

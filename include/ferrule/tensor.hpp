@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <span>
@@ -16,12 +17,28 @@
 
 namespace ferrule {
 
+namespace transport {
+class Memory;
+class Stream;
+}  // namespace transport
+
 inline constexpr size_t kMaxRank = FERRULE_MAX_RANK;
 inline constexpr DLDevice kHost{kDLCPU, 0};
 
 constexpr bool isSameDevice(DLDevice a, DLDevice b) {
   return a.device_type == b.device_type && a.device_id == b.device_id;
 }
+
+/// Whether a tensor's data is a buffer's name and an offset into it, as on OpenCL and Vulkan, and not an address.
+constexpr bool usesHandles(DLDevice device) {
+  return device.device_type != kDLCPU && device.device_type != kDLCUDA;
+}
+
+enum class Transfer : uint8_t {
+  kCheapest,  ///< Share the memory where a path exists, and otherwise copy.
+  kZeroCopy,  ///< Share it, or throw an error that says why that cannot be done.
+  kCopy,
+};
 
 /// At most kMaxRank extents, held in place.
 class FERRULE_API Shape {
@@ -60,7 +77,7 @@ class FERRULE_API Tensor {
  public:
   Tensor() = default;
 
-  /// Views dense memory: a pointer, or a cl_mem on OpenCL.
+  /// Views dense memory: an address, or a handle.
   Tensor(const void* data, DataType type, const Shape& shape, DLDevice device = kHost,
          std::shared_ptr<void> owner = {});
 
@@ -70,6 +87,17 @@ class FERRULE_API Tensor {
 
   /// Views memory with any strides. Throws for a type that Ferrule lacks.
   explicit Tensor(const DLTensor& tensor, std::shared_ptr<void> owner = {});
+
+  /// The start of `memory`, dense.
+  Tensor(const std::shared_ptr<transport::Memory>& memory, DataType type, const Shape& shape);
+
+  /// Views dense memory of the device `uri` that something else made. `release` is called once: when the last tensor
+  /// that uses it is gone and the work that Ferrule enqueued on it is done, or when this call fails.
+  static Tensor wrap(const std::string& uri, void* data, DataType type, const Shape& shape,
+                     std::function<void()> release = {});
+
+  /// Takes `managed` over, also where this call fails.
+  static Tensor importDLPack(DLManagedTensorVersioned* managed);
 
   /// Allocates, with undefined contents.
   static Tensor empty(DataType type, const Shape& shape, const std::string& uri = "cpu://");
@@ -92,11 +120,25 @@ class FERRULE_API Tensor {
   size_t byteSize() const { return count_ * sizeOf(type_); }
   const std::shared_ptr<void>& owner() const { return owner_; }
 
-  /// The first element. On OpenCL it is the cl_mem, and the first element lies `byteOffset` into it.
+  std::string uri() const;
+  /// Null for a plain view, on which no work is recorded. `tracked` gives one that has it.
+  transport::Memory* memory() const { return memory_; }
+  Tensor tracked() const;
+
+  bool isReadOnly() const { return isReadOnly_; }
+  Tensor readOnly() const;
+
+  /// The first elements, dense, in another shape that has no more of them.
+  Tensor front(const Shape& shape) const;
+
+  /// The same elements, at `offset` bytes into `memory`.
+  Tensor movedTo(const std::shared_ptr<transport::Memory>& memory, size_t offset) const;
+
+  /// The first element; or a handle, which that element lies `byteOffset` into.
   void* data() const { return data_; }
   size_t byteOffset() const { return offset_; }
 
-  /// Throws unless the tensor is on the host and of type T.
+  /// Waits for the work on it. Throws unless the tensor is on the host and of type T.
   template <class T>
   T* data() const {
     requireOnHost(kTypeOf<std::remove_const_t<T>>);
@@ -106,8 +148,19 @@ class FERRULE_API Tensor {
   /// Whether the axes from `axis` on are packed in row-major order, and no earlier one has a negative stride.
   bool isDense(size_t axis = 0) const;
 
-  /// A dense copy on the device `uri`. Waits until it is made.
-  Tensor to(const std::string& uri) const;
+  /// This tensor on the device `uri`. A copy is dense, and finished when the call returns.
+  Tensor to(const std::string& uri, Transfer transfer = Transfer::kCheapest) const;
+  Tensor copyTo(const std::string& uri) const { return to(uri, Transfer::kCopy); }
+
+  /// Writes `source`, of the same type and shape, into this dense tensor by the cheapest route. With a stream that can
+  /// do it in one copy, that is only enqueued; later uses of either tensor wait for it.
+  void copyFrom(const Tensor& source, transport::Stream* stream = nullptr) const;
+
+  /// Waits for the work that Ferrule has enqueued on this memory, through any device that shares it.
+  void wait() const;
+
+  /// The caller calls its deleter. That work is waited for: by `consumer`, or with null by this call.
+  DLManagedTensorVersioned* exportDLPack(transport::Stream* consumer = nullptr) const;
 
   /// Points into this object.
   DLTensor dlpack() const {
@@ -128,6 +181,8 @@ class FERRULE_API Tensor {
   size_t count_ = 0;
   DLDevice device_ = kHost;
   DataType type_ = DataType::kNone;
+  bool isReadOnly_ = false;
+  transport::Memory* memory_ = nullptr;  ///< What `owner_` points at, if that is one.
   Shape shape_;
   Shape strides_;
   std::shared_ptr<void> owner_;

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ferrule import _core
-from ferrule._api import build, devices, load, op
-from ferrule._core import Context, Engine, Operator, Tensor
+from ferrule._api import build, devices, load, op, transports
+from ferrule._core import Context, Engine, Operator, Stream, Tensor
 from ferrule._errors import (
     CodeNotAllowedError,
     CompilationError,
@@ -22,6 +22,7 @@ from ferrule._errors import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ferrule import onnx as onnx
+    from ferrule import transport as transport
 
 __version__ = _core.version
 __all__ = [
@@ -38,15 +39,17 @@ __all__ = [
     "NotFoundError",
     "Operator",
     "PluginError",
+    "Stream",
     "Tensor",
     "build",
     "devices",
     "load",
     "op",
+    "transports",
 ]
 
 
 def __getattr__(name: str) -> object:
-    if name == "onnx":
-        return __import__("ferrule.onnx", fromlist=["_"])
+    if name in ("onnx", "transport"):
+        return __import__(f"ferrule.{name}", fromlist=["_"])
     raise AttributeError(f"module 'ferrule' has no attribute {name!r}")

@@ -9,6 +9,7 @@ from ferrule._errors import InvalidArgumentError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Any
 
     from ferrule._arguments import Model, Path, Plugins, Shapes
 
@@ -75,5 +76,17 @@ def op(
 
 
 def devices() -> dict[str, str]:
-    """The name of each device of this machine, by its URI. This opens the drivers."""
-    return _core.devices()
+    """The name of each device that operators run on, by its URI. This opens their drivers."""
+    return {
+        each.uri: each.name for scheme in ("cpu", "opencl", "cuda") for each in _core.get_transports_for_scheme(scheme)
+    }
+
+
+def transports(scheme: str | None = None, *, measure: bool = False) -> dict[str, Any]:
+    """What `ferrule transports --json` reports: each physical device with its URIs, plugins and interop paths."""
+    import json
+
+    from ferrule import transport
+
+    report: dict[str, Any] = json.loads(transport.survey("json", scheme, measure=measure))
+    return report

@@ -71,12 +71,11 @@ def as_bfloat16(bits: Any) -> object:
 
 
 @functools.cache
-def converter_for(kind: type, on_device: bool) -> Callable[[_core.Tensor], object] | None:
-    """What turns a tensor into an array of the library that `kind` is from. None stands for NumPy."""
-    if kind is not _core.Tensor:
-        for base in kind.__mro__:
-            library = sys.modules.get(base.__module__.partition(".")[0])
-            if library is not None and library.__name__ != "numpy" and hasattr(library, "from_dlpack"):
-                converter: Callable[[_core.Tensor], object] = library.from_dlpack
-                return converter
-    return (lambda tensor: tensor) if on_device or kind is _core.Tensor else None
+def converter_for(kind: type) -> Callable[[_core.Tensor], object] | None:
+    """What turns a tensor into an array of the library that `kind` is from, if that is known."""
+    for base in kind.__mro__:
+        library = sys.modules.get(base.__module__.partition(".")[0])
+        if library is not None and library.__name__ != "numpy" and hasattr(library, "from_dlpack"):
+            converter: Callable[[_core.Tensor], object] = library.from_dlpack
+            return converter
+    return None

@@ -20,6 +20,7 @@ nb::object helper(const char* name) {
 template <class Release>
 std::shared_ptr<void> pythonOwner(void* held, Release release) {
   return {held, [release](void* object) {
+            if (!nb::is_alive()) return;
             const nb::gil_scoped_acquire gil;
             release(object);
           }};
@@ -59,23 +60,25 @@ Tensor fromBuffer(nb::handle array, bool writable, DataType asType = DataType::k
     if (buffer.strides[axis] % buffer.itemsize != 0) return {};
     strides[axis] = buffer.strides[axis] / buffer.itemsize;
   }
-  return Tensor(
+  const Tensor tensor(
       {buffer.buf, kHost, buffer.ndim, toDLPack(type), &shape[0], buffer.strides != nullptr ? &strides[0] : nullptr, 0},
       std::move(owner));
+  return buffer.readonly != 0 ? tensor.readOnly() : tensor;
 }
 
 template <class Managed>
 Tensor consume(nb::handle capsule, const char* name, const char* usedName, bool writable) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), name));
   if (managed == nullptr) throw nb::python_error();
-  if constexpr (requires { managed->flags; }) {
-    if (writable && (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0) return {};
-  }
+  uint64_t flags = 0;
+  if constexpr (requires { managed->flags; }) flags = managed->flags;
+  if (writable && (flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0) return {};
   PyCapsule_SetName(capsule.ptr(), usedName);
-  return Tensor(managed->dl_tensor, pythonOwner(managed, [](void* held) {
-                  auto* done = static_cast<Managed*>(held);
-                  if (done->deleter != nullptr) done->deleter(done);
-                }));
+  const Tensor tensor(managed->dl_tensor, pythonOwner(managed, [](void* held) {
+                        auto* done = static_cast<Managed*>(held);
+                        if (done->deleter != nullptr) done->deleter(done);
+                      }));
+  return (flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ? tensor.readOnly() : tensor;
 }
 
 Tensor fromDLPackProducer(nb::handle array, const ImportOptions& options) {
@@ -84,6 +87,12 @@ Tensor fromDLPackProducer(nb::handle array, const ImportOptions& options) {
     return consume<DLManagedTensor>(capsule, "dltensor", "used_dltensor", options.writable);
   }
   return consume<DLManagedTensorVersioned>(capsule, "dltensor_versioned", "used_dltensor_versioned", options.writable);
+}
+
+/// `nb::isinstance` would look the type up on every call.
+bool isTensor(nb::handle object) {
+  static const nb::handle type = nb::type<Tensor>();
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) && nb::inst_ready(object);
 }
 
 /// Subclasses count, but importing NumPy to ask would cost every program that does not use it.
@@ -96,19 +105,19 @@ bool isNumpy(nb::handle array) {
   return false;
 }
 
-template <class Framework>
+template <class... Traits>
 nb::object toArray(const Tensor& tensor, DataType type) {
   const DLDataType dtype = toDLPack(type);
   const nb::capsule owner(new std::shared_ptr<void>(tensor.owner()),
                           [](void* held) noexcept { delete static_cast<std::shared_ptr<void>*>(held); });
-  return nb::ndarray<Framework>(tensor.data(), tensor.shape().size(),
-                                reinterpret_cast<const size_t*>(tensor.shape().data()), owner, tensor.strides().data(),
-                                {dtype.code, dtype.bits, dtype.lanes}, tensor.device().device_type,
-                                tensor.device().device_id)
+  return nb::ndarray<nb::numpy, Traits...>(tensor.data(), tensor.shape().size(),
+                                           reinterpret_cast<const size_t*>(tensor.shape().data()), owner,
+                                           tensor.strides().data(), {dtype.code, dtype.bits, dtype.lanes})
       .cast();
 }
 
 Tensor viewOrConvert(nb::handle array, const ImportOptions& options) {
+  if (isTensor(array)) return *nb::inst_ptr<Tensor>(array);
   if (Tensor viewed = PyObject_CheckBuffer(array.ptr()) != 0 ? fromBuffer(array, options.writable) : Tensor())
     return viewed;
   if (options.plainType == DataType::kNone && !options.writable) {
@@ -117,9 +126,7 @@ Tensor viewOrConvert(nb::handle array, const ImportOptions& options) {
       return Tensor::scalar(integer);
   }
   Tensor tensor;
-  if (nb::isinstance<Tensor>(array)) {
-    tensor = nb::cast<Tensor>(array);
-  } else if (!isNumpy(array) && nb::hasattr(array, "__dlpack__")) {
+  if (!isNumpy(array) && nb::hasattr(array, "__dlpack__")) {
     tensor = fromDLPackProducer(array, options);
   } else {
     const nb::tuple made(helper("to_plain_array")(array, nameOf(options.plainType), options.writable));
@@ -147,26 +154,57 @@ Tensor toTensor(nb::handle array, const ImportOptions& options) try {
 }
 
 nb::object toNumpy(const Tensor& tensor) {
-  if (!tensor.onHost()) return toNumpy(tensor.to("cpu://"));
-  if (tensor.type() != DataType::kBFloat16) return toArray<nb::numpy>(tensor, tensor.type());
-  return helper("as_bfloat16")(toArray<nb::numpy>(tensor, DataType::kUInt16));
+  const bool isBFloat16 = tensor.type() == DataType::kBFloat16;
+  const DataType type = isBFloat16 ? DataType::kUInt16 : tensor.type();
+  const nb::object array = tensor.isReadOnly() ? toArray<nb::ro>(tensor, type) : toArray<>(tensor, type);
+  return isBFloat16 ? helper("as_bfloat16")(array) : array;
 }
 
-nb::object toDLPackProducer(const Tensor& tensor) {
-  return toArray<nb::array_api>(tensor, tensor.type());
+nb::object toCapsule(DLManagedTensorVersioned* exported, bool isVersioned) {
+  // A consumer renames the capsule that it has taken over.
+  const auto dropIfUnused = [](PyObject* capsule) {
+    const auto drop = [&]<class Managed>(const char* name, std::type_identity<Managed>) {
+      if (PyCapsule_IsValid(capsule, name) == 0) return;
+      auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, name));
+      managed->deleter(managed);
+    };
+    drop("dltensor", std::type_identity<DLManagedTensor>());
+    drop("dltensor_versioned", std::type_identity<DLManagedTensorVersioned>());
+  };
+  if (isVersioned) return nb::steal(PyCapsule_New(exported, "dltensor_versioned", dropIfUnused));
+  auto* older = new DLManagedTensor{exported->dl_tensor, exported, [](DLManagedTensor* self) {
+                                      auto* held = static_cast<DLManagedTensorVersioned*>(self->manager_ctx);
+                                      held->deleter(held);
+                                      delete self;
+                                    }};
+  return nb::steal(PyCapsule_New(older, "dltensor", dropIfUnused));
+}
+
+std::function<void()> callbackOf(nb::handle callable) {
+  const auto held =
+      pythonOwner(callable.inc_ref().ptr(), [](void* object) { Py_DECREF(static_cast<PyObject*>(object)); });
+  return [held] {
+    if (!nb::is_alive()) return;
+    const nb::gil_scoped_acquire gil;
+    const nb::error_scope raised;
+    auto* function = static_cast<PyObject*>(held.get());
+    if (!nb::steal(PyObject_CallNoArgs(function)).is_valid()) PyErr_WriteUnraisable(function);
+  };
 }
 
 void OutputKind::notice(nb::handle array, const Tensor& tensor) {
-  if (isSettled_ || (convert_.is_valid() && tensor.onHost())) return;
+  if (isSettled_ || ((isOwn_ || convert_.is_valid()) && tensor.onHost())) return;
   if (isNumpy(array) || PyFloat_CheckExact(array.ptr()) || PyLong_CheckExact(array.ptr())) return;
   isSettled_ = !tensor.onHost();
-  const nb::object found = helper("converter_for")(array.type(), !tensor.onHost());
-  if (!found.is_none()) convert_ = found;
+  const nb::object found = isTensor(array) ? nb::none() : helper("converter_for")(array.type());
+  convert_ = found.is_none() ? nb::object() : found;
+  isOwn_ = found.is_none() && (isTensor(array) || !tensor.onHost());
 }
 
 nb::object OutputKind::convert(const Tensor& tensor, nb::handle buffer) const {
-  if (!buffer.is_valid()) return convert_.is_valid() ? convert_(tensor) : toNumpy(tensor);
-  if (nb::isinstance<Tensor>(buffer)) return nb::cast(tensor);
+  if (!buffer.is_valid()) return isOwn_ ? nb::cast(tensor) : convert_.is_valid() ? convert_(tensor) : toNumpy(tensor);
+  if (isTensor(buffer))
+    return nb::inst_ptr<Tensor>(buffer)->shape() == tensor.shape() ? nb::borrow(buffer) : nb::cast(tensor);
   if (tensor.shape().empty() || std::cmp_equal(nb::len_hint(buffer), tensor.shape()[0])) return nb::borrow(buffer);
   return buffer[nb::make_tuple(nb::slice(tensor.shape()[0]), nb::ellipsis())];
 }

@@ -25,10 +25,14 @@ struct ImportOptions {
 /// Views `array` without a copy where it can. The tensor keeps the array alive.
 Tensor toTensor(nb::handle array, const ImportOptions& options = {});
 
+/// Views a host tensor.
 nb::object toNumpy(const Tensor& tensor);
 
-/// An object with `__dlpack__`.
-nb::object toDLPackProducer(const Tensor& tensor);
+/// Takes `exported` over. A consumer of DLPack before version 1 needs a capsule that is not versioned.
+nb::object toCapsule(DLManagedTensorVersioned* exported, bool isVersioned);
+
+/// Calls `callable` under the GIL, from any thread. What it raises is printed.
+std::function<void()> callbackOf(nb::handle callable);
 
 /// Makes outputs of the same kind as a call's inputs.
 class OutputKind {
@@ -41,6 +45,7 @@ class OutputKind {
 
  private:
   nb::object convert_;
+  bool isOwn_ = false;
   bool isSettled_ = false;
 };
 

@@ -1,7 +1,8 @@
-/// ferrule._builder: what needs libonnx, so that it is loaded only when a model is built.
+/// ferrule._builder: what needs libonnx or the report writer, so that those are loaded only when they are used.
 #include <nanobind/stl/array.h>
 #include <ferrule/builder.hpp>
 #include <ferrule/onnx.hpp>
+#include <ferrule/survey.hpp>
 
 #include "arguments.hpp"
 
@@ -33,6 +34,9 @@ NB_MODULE(_builder, module) {
   using namespace ferrule;
   using namespace ferrule::python;
   module.def("build", buildEngine);
+  module.def("survey", [](int format, const std::string& scheme, bool measure) {
+    return withoutGil([&] { return transport::survey(static_cast<transport::SurveyFormat>(format), scheme, measure); });
+  });
   module.def("read", [](const std::filesystem::path& path) { return modelBytes([&] { return onnx::read(path); }); });
   module.def("add_letterbox", [](const nb::bytes& model, const std::string& input, const std::string& image,
                                  const Fields& fields) {

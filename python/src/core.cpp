@@ -1,28 +1,17 @@
 /// ferrule._core: engines, operators and tensors. It links neither the builder nor protobuf.
 #include <nanobind/stl/string_view.h>
 #include <ferrule/operator.hpp>
-#include <ferrule/transport.hpp>
 
 #include <mutex>
 
 #include "arguments.hpp"
 #include "arrays.hpp"
+#include "bindings.hpp"
 
 namespace ferrule::python {
 namespace {
 
 using namespace nb::literals;
-
-/// CUDA calls its default stream 0, where Ferrule's null means no stream; 1 is that stream's other name.
-void* streamOf(std::optional<uintptr_t> handle) {
-  return handle ? reinterpret_cast<void*>(std::max<uintptr_t>(*handle, 1)) : nullptr;  // NOLINT(*-int-to-ptr)
-}
-
-nb::tuple tupleOf(const Shape& shape) {
-  nb::list dims;
-  for (const int64_t dim : shape) dims.append(dim < 0 ? nb::none() : nb::int_(dim));
-  return nb::tuple(dims);
-}
 
 template <class Visit>
 void forEachItem(nb::handle mapping, const char* role, const Visit& visit) {
@@ -96,7 +85,7 @@ struct SharedContext {
   std::mutex mutex;
 };
 
-nb::object callOperator(const Operator& op, const nb::args& arrays, nb::handle out, std::optional<uintptr_t> handle) {
+nb::object callOperator(const Operator& op, const nb::args& arrays, nb::handle out, nb::handle handle) {
   void* stream = streamOf(handle);
   OutputKind kind;
   std::vector<Tensor> inputs;
@@ -125,33 +114,6 @@ nb::object callOperator(const Operator& op, const nb::args& arrays, nb::handle o
   return nb::tuple(converted);
 }
 
-void bindTensor(nb::module_& module) {
-  const auto uriOf = [](const Tensor& tensor) { return transport::openDevice(tensor.device()).info().uri; };
-  nb::class_<Tensor>(module, "Tensor", "An array on any of Ferrule's devices.")
-      .def(
-          "__init__", [](Tensor* self, nb::handle array) { new (self) Tensor(toTensor(array)); }, "array"_a,
-          "Views an array, without a copy where it can.")
-      .def_prop_ro("shape", [](const Tensor& tensor) { return tupleOf(tensor.shape()); })
-      .def_prop_ro("dtype", [](const Tensor& tensor) { return nameOf(tensor.type()); })
-      .def_prop_ro("device", uriOf)
-      .def("to", &Tensor::to, "device"_a, nb::call_guard<nb::gil_scoped_release>(), "Copies to the device of that URI.")
-      .def(
-          "numpy", [](const Tensor& tensor) { return toNumpy(withoutGil([&] { return tensor.to("cpu://"); })); },
-          "Copies into a NumPy array.")
-      .def("__dlpack__",
-           [](const Tensor& tensor, const nb::kwargs& options) {
-             return toDLPackProducer(tensor).attr("__dlpack__")(**options);
-           })
-      .def("__dlpack_device__",
-           [](const Tensor& tensor) {
-             return nb::make_tuple(static_cast<int>(tensor.device().device_type), tensor.device().device_id);
-           })
-      .def("__repr__", [uriOf](const Tensor& tensor) {
-        return "<ferrule.Tensor " + std::string(nameOf(tensor.type())) + " " + toString(tensor.shape()) + " on " +
-               uriOf(tensor) + ">";
-      });
-}
-
 void bindEngine(nb::module_& module) {
   const auto specsOf = [](const std::vector<TensorSpec>& specs) {
     const nb::object make = nb::module_::import_("ferrule._arrays").attr("TensorSpec");
@@ -163,9 +125,10 @@ void bindEngine(nb::module_& module) {
   nb::class_<SharedContext>(module, "Context", "The buffers and the stream of one thread's runs.")
       .def(
           "run",
-          [](SharedContext& self, nb::handle inputs, nb::handle outputs, std::optional<uintptr_t> handle) {
-            EngineCall call(self.engine, inputs, outputs, streamOf(handle));
-            self.use([&](Context& context) { context.run(call.inputs, call.buffers, call.results, streamOf(handle)); });
+          [](SharedContext& self, nb::handle inputs, nb::handle outputs, nb::handle handle) {
+            void* stream = streamOf(handle);
+            EngineCall call(self.engine, inputs, outputs, stream);
+            self.use([&](Context& context) { context.run(call.inputs, call.buffers, call.results, stream); });
             return call.finish();
           },
           "inputs"_a, "outputs"_a = nb::none(), "stream"_a = nb::none(),
@@ -174,6 +137,8 @@ void bindEngine(nb::module_& module) {
       .def(
           "synchronize", [](SharedContext& self) { self.use([](Context& context) { context.synchronize(); }); },
           "Waits for the enqueued runs, and raises a fault that one of them reported.")
+      .def_prop_ro("bytes_copied",
+                   [](SharedContext& self) { return self.use([](Context& context) { return context.bytesCopied(); }); })
       .def_prop_ro("memory_bytes", [](SharedContext& self) {
         return self.use([](Context& context) { return context.memoryBytes(); });
       });
@@ -225,6 +190,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(raiseInPython);
   module.attr("version") = FERRULE_VERSION;
   bindTensor(module);
+  bindTransports(module);
   bindEngine(module);
 
   nb::class_<Operator>(module, "Operator", "One operator, which runs on the device of its inputs.")
@@ -232,9 +198,4 @@ NB_MODULE(_core, module) {
   module.def(
       "op", [](const std::string& name, const Fields& fields, const RuntimeOptions& runtime, const std::string& version,
                const std::string& tactic) { return Operator(name, fields, {runtime, version, tactic}); });
-  module.def("devices", [] {
-    nb::dict names;
-    for (const auto& info : withoutGil(transport::getAllTransports)) names[info.uri.c_str()] = info.name;
-    return names;
-  });
 }

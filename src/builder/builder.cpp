@@ -29,15 +29,15 @@ class Builder {
   }
 
   Engine build() try {
-    std::vector<transport::Device*> devices;
+    std::vector<std::shared_ptr<transport::Device>> devices;
     for (const std::string& target : options_.targets) {
-      transport::Device& device = transport::openDevice(target == "host" ? "cpu://" : target);
-      if (std::ranges::count(devices, &device) == 0) devices.push_back(&device);
+      const auto device = openTarget(target);
+      if (std::ranges::count(devices, device) == 0) devices.push_back(device);
     }
     if (devices.empty()) fail(ErrorCode::kInvalidArgument, "there is no target to build for");
 
     EngineWriter writer(model_, analysis_, options_);
-    for (transport::Device* device : devices) {
+    for (const auto& device : devices) {
       TargetWriter target(model_, analysis_, writer, *device, delegate_, options_.runtime.threads);
       writer.addTarget(target.write(stagesFor(*device)));
     }

@@ -56,7 +56,7 @@ std::optional<std::vector<Tensor>> sampleInputs(const Match& match, const Plan& 
     if (plan.inputs[i].type == 0 || typical.constants[i]) continue;
     const Dims& dims = typical.dims[i];
     if (plan.inputs[i].scalar_type != 0 || !dims || std::ranges::count(*dims, -1) > 0) return std::nullopt;
-    samples.push_back(sampleOf(fromOnnx(plan.inputs[i].type), Shape(*dims)).to(device.info().uri));
+    samples.push_back(sampleOf(fromOnnx(plan.inputs[i].type), Shape(*dims)).copyTo(device.info().uri));
   }
   return samples;
 }

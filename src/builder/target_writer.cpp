@@ -39,6 +39,7 @@ TargetWriter::TargetWriter(const ImportedModel& model, const Analysis& analysis,
 std::unique_ptr<format::TargetT> TargetWriter::write(const std::vector<Stage>& stages) {
   target_ = std::make_unique<format::TargetT>();
   target_->device = device_.info().uri;
+  target_->unified_memory = device_.info().hasUnifiedMemory;
   for (size_t i = 0; i < stages.size(); ++i) {
     for (const pb::NodeProto* node : stages[i].nodes) {
       for (const std::string& name : namesReadBy(*node)) lastReader_[name] = i;

@@ -72,8 +72,8 @@ void printNode(const NodeInfo& node, const std::string& indent) {
 void printTarget(const TargetInfo& target) {
   fmt::println("\ntarget {}", target.device);
   for (const StepInfo& step : target.steps) {
-    if (step.kind == "copy") {
-      fmt::println("  copy {} to {}", step.name, step.device);
+    if (step.kind == "copy" || step.kind == "share") {
+      fmt::println("  {} {} to {}", step.kind, step.name, step.device);
       continue;
     }
     std::string ops;

@@ -1,4 +1,6 @@
 #include <CLI/CLI.hpp>
+#include <ferrule/survey.hpp>
+#include <ferrule/transport.hpp>
 
 #include <charconv>
 #include <cstdio>
@@ -111,6 +113,23 @@ int runCommand(int argc, char** argv) {
              [&] { cli::plugins(libraries, asJson); })
       .add_option("libraries", libraries, "Plugin libraries")
       ->type_name("LIB");
+
+  std::string scheme;
+  bool asDot = false;
+  bool measure = false;
+  CLI::App& listing = addCommand("transports", "Show the devices, who can use them, and the paths between them", [&] {
+    using enum transport::SurveyFormat;
+    std::fputs(transport::survey(asJson ? kJson : asDot ? kDot : kTable, scheme, measure).c_str(), stdout);
+  });
+  listing.add_option("scheme", scheme, "Only this scheme, such as opencl");
+  listing.add_flag("--dot", asDot, "Draw a graph for Graphviz")->excludes("--json");
+  listing.add_flag("--measure", measure, "Time each path");
+  addRepeated(listing, "--plugin", "LIB", "A plugin library whose operators to show too",
+              [](const std::string& path) { PluginRegistry::global().loadLibraryOrThrow(path); });
+  for (CLI::App* command : {&building, &running, &listing}) {
+    addRepeated(*command, "--transport", "LIB", "A transport's library; may be repeated",
+                [](const std::string& path) { transport::loadTransportPlugin(path); });
+  }
 
   try {
     app.parse(argc, argv);

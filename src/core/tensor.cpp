@@ -63,7 +63,7 @@ Tensor::Tensor(const DLTensor& tensor, std::shared_ptr<void> owner)
     : Tensor(tensor.data, fromDLPack(tensor.dtype), Shape({tensor.shape, static_cast<size_t>(tensor.ndim)}),
              tensor.device.device_type == kDLCPU || tensor.device.device_type == kDLCUDAHost ? kHost : tensor.device,
              std::move(owner)) {
-  if (device_.device_type == kDLOpenCL) {
+  if (usesHandles(device_)) {
     offset_ = tensor.byte_offset;
   } else {
     data_ = static_cast<std::byte*>(data_) + tensor.byte_offset;
@@ -83,9 +83,21 @@ bool Tensor::isDense(size_t axis) const {
   return true;
 }
 
-void Tensor::requireOnHost(DataType type) const {
-  if (type != type_) fail(ErrorCode::kInvalidArgument, "a {} tensor was read as {}", nameOf(type_), nameOf(type));
-  if (!onHost()) fail(ErrorCode::kInvalidArgument, "a tensor on a device was read; copy it with to(\"cpu://\") first");
+Tensor Tensor::readOnly() const {
+  Tensor view = *this;
+  view.isReadOnly_ = true;
+  return view;
+}
+
+Tensor Tensor::front(const Shape& shape) const {
+  Tensor view(data_, type_, shape, device_, owner_);
+  if (!isDense() || view.count_ > count_) {
+    fail(ErrorCode::kInvalidArgument, "a dense {} is not the front of a {}", toString(shape), toString(shape_));
+  }
+  view.offset_ = offset_;
+  view.isReadOnly_ = isReadOnly_;
+  view.memory_ = memory_;
+  return view;
 }
 
 }  // namespace ferrule

@@ -24,7 +24,7 @@ struct Guest::Caller final : Destination {
     call = &current;
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = Tensor(current.inputs[i]);
     try {
-      runner.run(inputs, *this, current.threads, nullptr);
+      runner.run(inputs, *this, current.threads);
     } catch (...) {
       guestFailure = std::current_exception();
       throw;

@@ -33,7 +33,7 @@ bool isScheduledAlike(const Plan& a, const Plan& b) {
 BoundOperator::BoundOperator(std::string label, std::shared_ptr<const Instance> instance,
                              std::span<const InputSignature> inputs, const std::string& tactic,
                              transport::Device& device, const transport::KernelCode* code)
-    : label_(std::move(label)), instance_(std::move(instance)), device_(&device) {
+    : label_(std::move(label)), instance_(std::move(instance)), device_(device.shared_from_this()) {
   const Definition definition = instance_->define(inputs);
   const size_t chosen = chooseTactic(definition, tactic, device);
   plan_ = definition.plan;
@@ -45,7 +45,7 @@ BoundOperator::BoundOperator(std::string label, std::shared_ptr<const Instance> 
 }
 
 BoundOperator::BoundOperator(std::string label, Plan plan, transport::Device& device, const transport::KernelCode& code)
-    : label_(std::move(label)), plan_(std::move(plan)), device_(&device) {
+    : label_(std::move(label)), plan_(std::move(plan)), device_(device.shared_from_this()) {
   loadKernels(code);
 }
 

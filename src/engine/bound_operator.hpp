@@ -43,7 +43,7 @@ class FERRULE_API BoundOperator {
   std::string label_;
   std::shared_ptr<const Instance> instance_;
   Plan plan_;
-  transport::Device* device_;
+  std::shared_ptr<transport::Device> device_;
   FerruleRun function_ = nullptr;
   const transport::Module* module_ = nullptr;
 };

@@ -6,39 +6,16 @@
 
 #include "core/fail.hpp"
 #include "engine/program.hpp"
+#include "transport/layout.hpp"
 #include "transport/transfer.hpp"
 
 namespace ferrule::detail {
-namespace {
-
-void requireReachable(const Program& program, const Tensor& tensor, const char* role, const std::string& name) {
-  if (tensor.onHost() || isSameDevice(tensor.device(), program.device->info().device)) return;
-  fail(ErrorCode::kInvalidArgument, "{} {:?} is on {}, but this runs on {}", role, name,
-       transport::openDevice(tensor.device()).info().uri, program.device->info().uri);
-}
-
-bool overlaps(const Tensor& a, const Tensor& b) {
-  if (a.count() == 0 || b.count() == 0 || !isSameDevice(a.device(), b.device())) return false;
-  const bool areHandles = a.device().device_type == kDLOpenCL;
-  if (areHandles && a.data() != b.data()) return false;
-  const auto bounds = [](const Tensor& tensor) {
-    const auto [lowest, end] = reachOf(tensor);
-    const auto first = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data()) + tensor.byteOffset());
-    return std::pair(first + lowest, first + end);
-  };
-  return bounds(a).first < bounds(b).second && bounds(b).first < bounds(a).second;
-}
-
-}  // namespace
-
 CallerDestination::CallerDestination(const Program& program, std::span<const Tensor> inputs,
                                      std::span<const Tensor> buffers, std::span<Tensor> results,
                                      std::span<const TensorSpec> specs)
     : program_(program), buffers_(buffers), results_(results), specs_(specs) {
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    requireReachable(program, inputs[i], "input", program.graph.values[program.graph.inputs[i]].name);
-    inputsOnDevice_ |= !inputs[i].onHost();
-  }
+  inputsOnDevice_ = program.usesDevice() &&
+                    std::ranges::any_of(inputs, [&](const Tensor& input) { return isOn(input, *program.device); });
   if (!buffers.empty() && buffers.size() != results.size()) {
     fail(ErrorCode::kInvalidArgument, "there are {} outputs, but {} buffers were given", results.size(),
          buffers.size());
@@ -55,14 +32,14 @@ const std::string& CallerDestination::outputName(size_t output) const {
 void CallerDestination::checkBuffer(size_t output, std::span<const Tensor> inputs) const {
   const Tensor& buffer = buffers_[output];
   const std::string& name = outputName(output);
-  requireReachable(program_, buffer, "the buffer for output", name);
+
   const DataType type = program_.graph.values[program_.graph.outputs[output]].type;
   if (buffer.type() != type) {
     fail(ErrorCode::kInvalidArgument, "output {:?} is {}, but its buffer is {}", name, nameOf(type),
          nameOf(buffer.type()));
   }
-  if (!isReadableInPlace(buffer)) {
-    fail(ErrorCode::kInvalidArgument, "the buffer for output {:?} must be contiguous and aligned", name);
+  if (!(buffer.onHost() ? isReadableInPlace(buffer) : buffer.isDense()) || buffer.isReadOnly()) {
+    fail(ErrorCode::kInvalidArgument, "the buffer for output {:?} must be writable, contiguous and aligned", name);
   }
   const auto clashes = [&](const Tensor& other) { return overlaps(buffer, other); };
   if (std::ranges::any_of(inputs, clashes) || std::ranges::any_of(buffers_.first(output), clashes)) {
@@ -71,7 +48,7 @@ void CallerDestination::checkBuffer(size_t output, std::span<const Tensor> input
 }
 
 bool CallerDestination::wantsDevice(size_t output) const {
-  return isGiven(output) ? !buffers_[output].onHost() : inputsOnDevice_;
+  return isGiven(output) ? program_.usesDevice() && isOn(buffers_[output], *program_.device) : inputsOnDevice_;
 }
 
 const Tensor& CallerDestination::place(size_t output, DataType type, const Shape& shape) {
@@ -87,7 +64,7 @@ const Tensor& CallerDestination::place(size_t output, DataType type, const Shape
     fail(ErrorCode::kInvalidArgument, "output {:?} is {}, but its buffer is {}", outputName(output), toString(shape),
          toString(buffer.shape()));
   }
-  return results_[output] = Tensor(buffer.data(), type, shape, buffer.device(), buffer.owner());
+  return results_[output] = buffer.front(shape);
 }
 
 const Shape* CallerDestination::fixedShape(size_t output) const {

@@ -90,6 +90,10 @@ size_t Context::memoryBytes() const {
   return runner_->memoryBytes();
 }
 
+uint64_t Context::bytesCopied() const {
+  return runner_->bytesCopied();
+}
+
 const std::vector<TensorSpec>& Engine::inputs() const {
   return engine_->inputs;
 }

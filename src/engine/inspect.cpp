@@ -48,10 +48,11 @@ StepInfo describeStep(const format::StepT& step, const std::string& device) {
 TargetInfo describeTarget(const EngineFile& file, const format::TargetT& target) {
   TargetInfo info{.device = target.device};
   const detail::Graph graph = file.graph(target);
-  const Schedule schedule = detail::makeSchedule(graph);
+  const Schedule schedule = detail::makeSchedule(graph, target.unified_memory);
   const auto side = [&](bool onDevice) { return onDevice ? target.device : "cpu://"; };
   const auto addCopy = [&](const Schedule::Register& place, bool toDevice) {
-    info.steps.push_back({"copy", side(toDevice), graph.values[place.value].name, {}, {}});
+    info.steps.push_back(
+        {target.unified_memory ? "share" : "copy", side(toDevice), graph.values[place.value].name, {}, {}});
   };
   for (const Schedule::Instruction& instruction : schedule.instructions) {
     if (instruction.kind == Schedule::Instruction::Kind::kStep) {

@@ -1,8 +1,10 @@
 #include "engine/instance.hpp"
 
+#include <algorithm>
 #include <type_traits>
 
 #include "core/fail.hpp"
+#include "core/uri.hpp"
 #include "engine/definition_builder.hpp"
 
 namespace ferrule::detail {
@@ -35,6 +37,8 @@ transport::KernelCode Definition::kernelCode(size_t tactic) const {
 
 std::vector<size_t> Definition::tacticsFor(const transport::Device& device) const {
   std::vector<size_t> suitable;
+  const auto isDeclared = [&](const std::string& uri) { return matchesUri(uri, device.info().uri); };
+  if (!uris.empty() && std::ranges::none_of(uris, isDeclared)) return suitable;
   for (size_t i = 0; i < code.size(); ++i) {
     const std::string& scheme = plan.tactics[i].scheme;
     if (!scheme.empty() && scheme != device.info().scheme) continue;
@@ -62,7 +66,9 @@ Instance::~Instance() {
 
 Definition Instance::define(std::span<const InputSignature> inputs) const {
   DefinitionBuilder builder(inputs);
-  return builder.finish(creator_->abi->op->define(self_, &builder));
+  Definition definition = builder.finish(creator_->abi->op->define(self_, &builder));
+  definition.uris = creator_->uris;
+  return definition;
 }
 
 void Instance::prepare(std::vector<Tensor> constants) {

@@ -39,6 +39,7 @@ struct FERRULE_API Definition {
 
   Plan plan;
   std::vector<Code> code;
+  std::vector<std::string> uris;  ///< Its creator's.
   bool rankGuessed = false;
 };
 

@@ -13,17 +13,17 @@ namespace {
 
 struct Choice {
   const format::TargetT& target;
-  transport::Device& device;
+  std::shared_ptr<transport::Device> device;
 };
 
 /// A target runs on any device of its scheme, since its kernels keep their portable forms; its own comes first.
 Choice chooseTarget(const format::EngineT& description, const std::string& wanted) {
   const auto& targets = description.targets;
   if (!wanted.empty()) {
-    transport::Device& device = transport::openDevice(wanted == "host" ? "cpu://" : wanted);
-    auto found = std::ranges::find(targets, device.info().uri, [](const auto& target) { return target->device; });
+    const auto device = openTarget(wanted);
+    auto found = std::ranges::find(targets, device->info().uri, [](const auto& target) { return target->device; });
     if (found == targets.end()) {
-      found = std::ranges::find(targets, device.info().scheme,
+      found = std::ranges::find(targets, device->info().scheme,
                                 [](const auto& target) { return transport::getUriScheme(target->device); });
     }
     if (found != targets.end()) return {**found, device};
@@ -48,7 +48,7 @@ Choice chooseTarget(const format::EngineT& description, const std::string& wante
 class Binder {
  public:
   Binder(const EngineFile& file, const Choice& choice, const PluginRegistry& registry, const LoadOptions& options)
-      : file_(file), target_(choice.target), device_(choice.device), registry_(registry), options_(options) {}
+      : file_(file), target_(choice.target), device_(*choice.device), registry_(registry), options_(options) {}
 
   std::unique_ptr<Program> bind() const {
     Graph graph = file_.graph(target_);
@@ -169,6 +169,11 @@ void checkInput(const TensorSpec& spec, const format::PortT& port, const Tensor&
 }
 
 }  // namespace
+
+std::shared_ptr<transport::Device> openTarget(const std::string& target) {
+  const auto device = transport::openDevice(target == "host" ? "cpu://" : target);
+  return device->isHost() ? transport::hostDevice().shared_from_this() : device;
+}
 
 std::shared_ptr<PluginRegistry> makeRegistry(const RuntimeOptions& options) {
   auto registry =

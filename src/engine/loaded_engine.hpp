@@ -18,6 +18,9 @@ namespace ferrule::detail {
 /// A registry of an engine's or a builder's own, with `options.plugins` loaded.
 FERRULE_API std::shared_ptr<PluginRegistry> makeRegistry(const RuntimeOptions& options);
 
+/// "host", and any URI of the host's memory, is the CPU.
+FERRULE_API std::shared_ptr<transport::Device> openTarget(const std::string& target);
+
 /// Runs `body`, and passes an error that it throws to the registry's recorder as well.
 template <class Body>
 auto recording(const PluginRegistry* registry, const Body& body) {

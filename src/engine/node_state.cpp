@@ -160,12 +160,12 @@ void NodeState::run(Tensors outputs, void* workspace, transport::Stream* stream,
   } else if (!deviceReport_) {
     std::ranges::fill(report_, 0);
     auto fresh = op_->device().allocate(report_.size() * sizeof(int64_t));
-    stream->copy({fresh.get(), 0, false}, {report_.data(), 0, true}, report_.size() * sizeof(int64_t));
+    stream->copy({fresh->handle, 0, false}, {report_.data(), 0, true}, report_.size() * sizeof(int64_t));
     stream->synchronize();
     deviceReport_ = std::move(fresh);
   }
   const NativeCall call{{inputs_.data(), outputs_.data(), values_.data(), workspace,
-                         stream != nullptr ? deviceReport_.get() : report_.data(),
+                         stream != nullptr ? deviceReport_->handle : report_.data(),
                          stream != nullptr ? stream->native() : nullptr, threads.count, NativeCall::runTasks,
                          NativeCall::runLaunch, NativeCall::useMutex<true>, NativeCall::useMutex<false>},
                         this,
@@ -201,7 +201,7 @@ void NodeState::launch(size_t index, const FerruleCall& call, transport::Stream&
 
 void NodeState::fetchReport(transport::Stream& stream) {
   if (deviceReport_)
-    stream.copy({report_.data(), 0, true}, {deviceReport_.get(), 0, false}, report_.size() * sizeof(int64_t));
+    stream.copy({report_.data(), 0, true}, {deviceReport_->handle, 0, false}, report_.size() * sizeof(int64_t));
 }
 
 void NodeState::raiseFault() {

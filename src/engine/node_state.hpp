@@ -62,7 +62,7 @@ class NodeState {
   size_t workspaceBytes_ = 0;
   std::vector<LaunchState> launches_;
   std::vector<int64_t> report_;
-  std::shared_ptr<void> deviceReport_;
+  std::shared_ptr<transport::Memory> deviceReport_;
   std::vector<std::shared_ptr<const BoundOperator>> otherRanks_;
 };
 

@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/pool.hpp"
 #include "engine/loaded_engine.hpp"
+#include "transport/transfer.hpp"
 
 namespace ferrule {
 namespace {
@@ -33,7 +34,7 @@ class Operator::State {
  public:
   struct Variant {
     std::vector<detail::InputSignature> signature;
-    DLDevice device = kHost;
+
     std::unique_ptr<detail::Program> program;
     detail::Pool<detail::Runner> runners;
   };
@@ -53,10 +54,10 @@ class Operator::State {
 
   Variant& variantFor(const std::vector<Tensor>& inputs) {
     const auto onDevice = std::ranges::find_if_not(inputs, &Tensor::onHost);
-    const DLDevice device = onDevice != inputs.end() ? onDevice->device() : kHost;
     const std::scoped_lock lock(mutex_);
     for (Variant& variant : variants_) {
-      if (isSameDevice(variant.device, device) &&
+      if ((onDevice != inputs.end() ? detail::isOn(*onDevice, *variant.program->device)
+                                    : !variant.program->usesDevice()) &&
           std::ranges::equal(variant.signature, inputs, {}, {}, detail::signatureOf)) {
         return variant;
       }
@@ -64,10 +65,11 @@ class Operator::State {
     std::list<Variant> added(1);
     Variant& variant = added.front();
     std::ranges::transform(inputs, std::back_inserter(variant.signature), detail::signatureOf);
-    variant.device = device;
+
     try {
-      const auto op = std::make_shared<detail::BoundOperator>(label_, instance_, variant.signature, tactic_,
-                                                              transport::openDevice(device));
+      const auto op = std::make_shared<detail::BoundOperator>(
+          label_, instance_, variant.signature, tactic_,
+          onDevice != inputs.end() ? *detail::deviceOf(*onDevice) : transport::hostDevice());
       if (variants_.empty()) instance_->prepare(std::vector<Tensor>(op->plan().inputs.size()));
       variant.program = detail::Program::single(op, {}, threads_);
     } catch (...) {
@@ -102,7 +104,7 @@ std::vector<Tensor> Operator::operator()(const std::vector<Tensor>& inputs, cons
   std::vector<Tensor> results(program.graph.outputs.size());
   const auto runner = variant.runners.borrow(program);
   runner->run(inputs.size() != program.graph.inputs.size() ? present : inputs, buffers, results, stream);
-  // Nobody would hear of the fault later, and the next borrower may bring another stream.
+  // Nobody would hear of the fault later.
   if (runner->hasUnreadReports()) runner->synchronize();
   return results;
 } catch (const Error& error) {

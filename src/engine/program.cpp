@@ -2,18 +2,24 @@
 
 #include <ferrule/transport.hpp>
 
+#include "transport/transfer.hpp"
+
 namespace ferrule::detail {
 
 Program::Program(Graph steps, std::vector<Work> stepWork, transport::Device& target, int threadCount)
-    : graph(std::move(steps)),
+    : device(target.shared_from_this()),
+      graph(std::move(steps)),
       work(std::move(stepWork)),
-      schedule(makeSchedule(graph)),
-      device(&target),
+      schedule(makeSchedule(graph, target.info().hasUnifiedMemory)),
+
       threads(transport::hostDevice().threads(threadCount)) {
   constants.reserve(schedule.registers.size());
   for (const Schedule::Register& place : schedule.registers) {
     const Tensor& constant = graph.values[place.value].constant;
-    constants.push_back(constant && place.onDevice ? constant.to(target.info().uri) : constant);
+    constants.push_back(
+        constant && place.onDevice
+            ? transferTensor(constant, target, target.info().hasUnifiedMemory ? Transfer::kCheapest : Transfer::kCopy)
+            : constant);
   }
 }
 
@@ -21,7 +27,7 @@ std::unique_ptr<Program> Program::single(const std::shared_ptr<const BoundOperat
                                          const std::vector<Tensor>& constants, int threadCount) {
   const Plan& plan = op->plan();
   Graph graph;
-  Graph::Step step{.onDevice = op->device().info().device.device_type != kDLCPU, .plan = &plan};
+  Graph::Step step{.onDevice = !op->device().isHost(), .plan = &plan};
   const auto addValue = [&](const std::string& name, int32_t type, const Tensor& constant) {
     graph.values.push_back({name, fromOnnx(type), 0, constant});
     return static_cast<int32_t>(graph.values.size() - 1);

@@ -27,13 +27,14 @@ struct FERRULE_API Program {
   static std::unique_ptr<Program> single(const std::shared_ptr<const BoundOperator>& op,
                                          const std::vector<Tensor>& constants, int threadCount);
 
-  bool usesDevice() const { return device->info().device.device_type != kDLCPU; }
+  bool usesDevice() const { return !device->isHost(); }
 
+  std::shared_ptr<transport::Device> device;
   Graph graph;
   std::vector<Work> work;
   Schedule schedule;
   std::vector<Tensor> constants;  ///< By register.
-  transport::Device* device;
+
   FerruleThreads threads;
 };
 

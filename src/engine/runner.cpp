@@ -8,6 +8,7 @@
 
 #include "core/fail.hpp"
 #include "engine/bound_delegate.hpp"
+#include "transport/layout.hpp"
 #include "transport/transfer.hpp"
 
 namespace ferrule::detail {
@@ -21,6 +22,7 @@ const Tensor kAbsent;
 
 Runner::Runner(const Program& program)
     : program_(program),
+      traffic_(*program.device, [this] { synchronize(); }),
       registers_(program.schedule.registers.size()),
       slots_(program.schedule.slots.size()),
       delegateResults_(program.work.size()),
@@ -42,7 +44,7 @@ void Runner::run(std::span<const Tensor> inputs, std::span<const Tensor> buffers
                  void* stream, std::span<const TensorSpec> specs) {
   CallerDestination destination(program_, inputs, buffers, results_, specs);
   try {
-    run(inputs, destination, program_.threads, stream);
+    run(inputs, destination, program_.threads, stream, buffers);
   } catch (...) {
     std::ranges::fill(results_, Tensor());
     throw;
@@ -50,30 +52,21 @@ void Runner::run(std::span<const Tensor> inputs, std::span<const Tensor> buffers
   std::ranges::move(results_, results.begin());
 }
 
-void Runner::run(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads,
-                 void* stream) {
-  useStream(stream);
+void Runner::run(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads, void* stream,
+                 std::span<const Tensor> buffers) {
+  const auto lock = lockIfExclusive(*program_.device);
+  traffic_.begin(stream);
   try {
+    for (const Tensor& input : inputs) traffic_.await(input, false);
+    for (const Tensor& buffer : buffers) traffic_.await(buffer, true);
     execute(inputs, destination, threads);
-    if (stream == nullptr || hostMemoryIsBusy_) synchronize();
+    if (stream == nullptr || traffic_.usesHostMemory()) synchronize();
+    traffic_.leavePending(inputs, results_);
   } catch (...) {
     abandonRun();
     throw;
   }
   finishRun();
-}
-
-void Runner::useStream(void* native) {
-  if (!program_.usesDevice()) {
-    if (native != nullptr) fail(ErrorCode::kInvalidArgument, "a stream was given, but this runs on the CPU");
-    return;
-  }
-  auto& wanted = native != nullptr ? callerStream_ : ownStream_;
-  const bool isReady = wanted && (native == nullptr || wanted->native() == native);
-  // The earlier stream's work still uses this runner's buffers.
-  if (!isReady || wanted.get() != stream_) synchronize();
-  if (!isReady) wanted = program_.device->createStream(native);
-  stream_ = wanted.get();
 }
 
 void Runner::execute(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads) {
@@ -86,13 +79,42 @@ void Runner::execute(std::span<const Tensor> inputs, Destination& destination, c
     const Tensor& source = instruction.kind == Kind::kInput ? inputs[instruction.index] : read(instruction.inputs[0]);
     const int32_t target = instruction.outputs[0];
     const Schedule::Register& wanted = program_.schedule.registers[target];
-    if (source.onHost() != wanted.onDevice && isReadableInPlace(source, wanted.stridedAxes)) {
+    const bool isThere = wanted.onDevice ? isOn(source, *program_.device) : source.onHost();
+    if (isThere && isReadableInPlace(source, wanted.stridedAxes)) {
       registers_[target].tensor = &source;
-    } else {
-      copy(allocate(target, source.shape()), source);
+    } else if (isThere || !viewAs(target, source)) {
+      traffic_.copy(allocate(target, source.shape()), source);
     }
   }
   for (size_t output = 0; output < results_.size(); ++output) deliver(output, destination);
+}
+
+bool Runner::viewAs(int32_t index, const Tensor& source) {
+  const Schedule::Register& wanted = program_.schedule.registers[index];
+  const int32_t stridedAxes = wanted.stridedAxes;
+  Tensor view = source.isDense(stridedAxes) ? traffic_.view(source, wanted.onDevice) : Tensor();
+  if (!view || !isReadableInPlace(view, stridedAxes)) return false;
+  Register& target = registers_[index];
+  borrowers_.push_back(index);
+  target.isView = true;
+  target.own = std::move(view);
+  target.tensor = &target.own;
+  return true;
+}
+
+/// An engine's output is computed straight into its destination where this side can write there.
+const Tensor& Runner::placeOutput(int32_t index, const Shape& shape, bool isDataDependent, Destination& destination) {
+  const Schedule::Register& planned = program_.schedule.registers[index];
+  Register& target = registers_[index];
+  target.isDelivered = false;
+  target.placed = nullptr;
+  if (planned.output < 0 || isDataDependent) return allocate(index, shape);
+  const Tensor& placed = destination.place(planned.output, program_.graph.values[planned.value].type, shape);
+  target.placed = target.tensor = &placed;
+  const bool isThere = planned.onDevice ? isOn(placed, *program_.device) : placed.onHost();
+  target.isDelivered = isThere ? isReadableInPlace(placed) : viewAs(index, placed);
+  if (!planned.onDevice) traffic_.beforeHostWork();
+  return target.isDelivered ? *target.tensor : allocate(index, shape);
 }
 
 void Runner::runOperator(const Instruction& step, Destination& destination, const FerruleThreads& threads) {
@@ -102,10 +124,10 @@ void Runner::runOperator(const Instruction& step, Destination& destination, cons
   for (size_t i = 0; i < step.inputs.size(); ++i) {
     const Tensor& input = step.inputs[i] < 0 ? kAbsent : read(step.inputs[i]);
     // A scalar that is neither a constant nor the caller's may still be on its way from the device.
-    if (input.onHost() && step.inputs[i] >= 0 && &input == &registers_[step.inputs[i]].own) beforeHostWork();
+    if (input.onHost() && step.inputs[i] >= 0 && &input == &registers_[step.inputs[i]].own) traffic_.beforeHostWork();
     operands_.push_back(&input);
   }
-  if (!onDevice) beforeHostWork();
+  if (!onDevice) traffic_.beforeHostWork();
 
   const auto inNode = [&](const auto& body) {
     try {
@@ -117,27 +139,25 @@ void Runner::runOperator(const Instruction& step, Destination& destination, cons
   inNode([&] { node.setInputs(operands_, threads.count); });
   const Plan& plan = node.op().plan();
   for (size_t i = 0; i < step.outputs.size(); ++i) {
-    Register& target = registers_[step.outputs[i]];
-    const int32_t output = program_.schedule.registers[step.outputs[i]].output;
-    target.isDelivered = output >= 0 && !node.isDataDependent(i) && destination.wantsDevice(output) == onDevice;
-    target.tensor = target.isDelivered ? &destination.place(output, fromOnnx(plan.outputs[i].type), node.outputShape(i))
-                                       : &allocate(step.outputs[i], node.outputShape(i));
-    operands_.push_back(target.tensor);
+    const Tensor& output = placeOutput(step.outputs[i], node.outputShape(i), node.isDataDependent(i), destination);
+    operands_.push_back(&output);
     if (plan.outputs[i].alias < 0) continue;
     const Tensor& initial = *operands_[plan.outputs[i].alias];
-    if (initial.count() != target.tensor->count()) {
+    if (initial.count() != output.count()) {
       fail(ErrorCode::kPlugin, "{}: an output has another size than the input that it aliases", node.op().label());
     }
-    if (initial.data() != target.tensor->data()) copy(*target.tensor, initial);
+    if (initial.data() != output.data()) traffic_.copy(output, initial);
   }
-  void* workspace = reserve(workspaces_[onDevice ? 1 : 0], onDevice, node.workspaceBytes());
-  deviceIsBusy_ |= onDevice;
+  auto& workspace = workspaces_[onDevice ? 1 : 0];
+  traffic_.reserve(workspace, onDevice, node.workspaceBytes());
+  if (onDevice) traffic_.beforeDeviceWork();
   if (onDevice && node.hasReport() && !isUnread_[step.index]) {
     unread_.push_back(&step);
     isUnread_[step.index] = true;
   }
   inNode([&] {
-    node.run(std::span(operands_).subspan(step.inputs.size()), workspace, onDevice ? stream_ : nullptr, threads);
+    node.run(std::span(operands_).subspan(step.inputs.size()), workspace->handle,
+             onDevice ? traffic_.stream() : nullptr, threads);
   });
   for (size_t i = 0; i < step.outputs.size(); ++i) registers_[step.outputs[i]].awaitsSize = node.isDataDependent(i);
   if (!onDevice && node.hasReport()) readReport(step);
@@ -150,7 +170,7 @@ void Runner::readReport(const Instruction& step) {
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       Register& target = registers_[step.outputs[i]];
       if (!std::exchange(target.awaitsSize, false)) continue;
-      target.own = Tensor(target.own.data(), target.own.type(), node.reportedShape(i), target.own.device());
+      target.own = target.own.front(node.reportedShape(i));
     }
   } catch (...) {
     rethrowWith(ErrorCode::kPlugin, node.op().label());
@@ -160,7 +180,7 @@ void Runner::readReport(const Instruction& step) {
 void Runner::runDelegate(const Instruction& step, Destination& destination) {
   views_.clear();
   for (const int32_t input : step.inputs) views_.push_back(read(input).dlpack());
-  beforeHostWork();
+  traffic_.beforeHostWork();
   std::vector<FerruleResult>& results = delegateResults_[step.index];
   for (size_t i = 0; i < results.size(); ++i) {
     const Schedule::Register& planned = program_.schedule.registers[step.outputs[i]];
@@ -169,6 +189,7 @@ void Runner::runDelegate(const Instruction& step, Destination& destination) {
     results[i] = {};
     borrowers_.push_back(step.outputs[i]);
     target.lent = &results[i];
+    target.placed = nullptr;
     target.isDelivered = shape != nullptr && byteSizeOf(DataType::kUInt8, *shape) != 0;
     if (!target.isDelivered) continue;
     target.tensor = &destination.place(planned.output, program_.graph.values[planned.value].type, *shape);
@@ -201,14 +222,16 @@ void Runner::deliver(size_t output, Destination& destination) {
   if (Tensor* adopter = isFirstUse && source.lent != nullptr ? destination.adopter(output) : nullptr) {
     *adopter = Tensor(tensor.data(), tensor.type(), tensor.shape(), kHost, source.lender->adopt(*source.lent));
   } else {
-    copy(destination.place(output, tensor.type(), tensor.shape()), tensor);
+    const bool isPlaced = isFirstUse && source.placed != nullptr;
+    traffic_.copy(isPlaced ? *source.placed : destination.place(output, tensor.type(), tensor.shape()), tensor);
   }
 }
 
 void Runner::synchronize() {
-  if (!deviceIsBusy_) return;
+  if (!traffic_.isBusy()) return;
+  const auto lock = lockIfExclusive(*program_.device);
+  if (!traffic_.isInRun()) traffic_.begin(nullptr);
 
-  deviceIsBusy_ = hostMemoryIsBusy_ = false;
   // Every report is read, so that no fault is left for a later run; the earliest failure is the one to tell.
   std::exception_ptr failure;
   const auto attempt = [&](const auto& body) {
@@ -218,8 +241,8 @@ void Runner::synchronize() {
       if (!failure) failure = std::current_exception();
     }
   };
-  for (const Instruction* step : unread_) attempt([&] { nodes_[step->index]->fetchReport(*stream_); });
-  attempt([&] { stream_->synchronize(); });
+  for (const Instruction* step : unread_) attempt([&] { nodes_[step->index]->fetchReport(*traffic_.stream()); });
+  attempt([&] { traffic_.drain(); });
   for (const Instruction* step : unread_) {
     isUnread_[step->index] = false;
     attempt([&] { readReport(*step); });
@@ -230,10 +253,15 @@ void Runner::synchronize() {
 
 void Runner::finishRun() noexcept {
   for (const int32_t index : borrowers_) {
+    Register& borrower = registers_[index];
+    if (std::exchange(borrower.isView, false)) borrower.own = {};
+  }
+  for (const int32_t index : borrowers_) {
     const FerruleResult* result = std::exchange(registers_[index].lent, nullptr);
-    if (result->release != nullptr) result->release(result->owner);
+    if (result != nullptr && result->release != nullptr) result->release(result->owner);
   }
   borrowers_.clear();
+  traffic_.endViews();
 }
 
 void Runner::abandonRun() noexcept {
@@ -251,45 +279,20 @@ const Tensor& Runner::read(int32_t index) {
 const Tensor& Runner::allocate(int32_t index, const Shape& shape) {
   const Schedule::Register& planned = program_.schedule.registers[index];
   Register& target = registers_[index];
-  Buffer& slot = slots_[planned.slot];
+  auto& slot = slots_[planned.slot];
   target.awaitsSize = false;
-  if (!target.own || target.own.shape() != shape || target.own.data() != slot.memory.get() ||
-      target.own.byteSize() > slot.bytes) {
+  if (!slot || target.own.memory() != slot.get() || target.own.shape() != shape) {
     const DataType type = program_.graph.values[planned.value].type;
-    void* memory = reserve(slot, planned.onDevice, byteSizeOf(type, shape));
-    target.own = Tensor(memory, type, shape, planned.onDevice ? program_.device->info().device : kHost);
+    traffic_.reserve(slot, planned.onDevice, byteSizeOf(type, shape));
+    target.own = Tensor(slot, type, shape);
   }
   return *(target.tensor = &target.own);
 }
 
-void* Runner::reserve(Buffer& buffer, bool onDevice, size_t bytes) {
-  if (buffer.memory && bytes <= buffer.bytes) return buffer.memory.get();
-  if (!onDevice) beforeHostWork();
-  buffer = {};
-  buffer = {(onDevice ? *program_.device : transport::hostDevice()).allocate(bytes), bytes};
-  return buffer.memory.get();
-}
-
-void Runner::copy(const Tensor& to, const Tensor& from) {
-  if (from.onHost() && (to.onHost() || !from.isDense())) {
-    beforeHostWork();
-    void* packed = to.onHost() ? to.data() : reserve(staging_, false, from.byteSize());
-    packOnHost(packed, from);
-    if (!to.onHost()) copy(to, Tensor(packed, from.type(), from.shape()));
-    return;
-  }
-  deviceIsBusy_ = true;
-  hostMemoryIsBusy_ |= to.onHost() || from.onHost();
-  copyTensor(*stream_, to, from);
-}
-
-void Runner::beforeHostWork() {
-  if (hostMemoryIsBusy_) synchronize();
-}
-
 size_t Runner::memoryBytes() const {
-  size_t bytes = workspaces_[0].bytes + workspaces_[1].bytes + staging_.bytes;
-  for (const Buffer& slot : slots_) bytes += slot.bytes;
+  size_t bytes = traffic_.stagingBytes();
+  for (const auto& memory : slots_) bytes += memory ? memory->size : 0;
+  for (const auto& memory : workspaces_) bytes += memory ? memory->size : 0;
   return bytes;
 }
 

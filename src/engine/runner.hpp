@@ -10,6 +10,7 @@
 #include "engine/destination.hpp"
 #include "engine/node_state.hpp"
 #include "engine/program.hpp"
+#include "engine/traffic.hpp"
 
 namespace ferrule::detail {
 
@@ -21,8 +22,10 @@ class FERRULE_API Runner {
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
 
-  /// `inputs` have the program's types. With `stream`, work may still be enqueued on return.
-  void run(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads, void* stream);
+  /// `inputs` have the program's types. With `stream`, work may still be enqueued on return. `buffers` are those of the
+  /// destination's that others may have work on.
+  void run(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads,
+           void* stream = nullptr, std::span<const Tensor> buffers = {});
 
   /// Runs with a `CallerDestination`. `results` may be the memory of `inputs` or `buffers`.
   void run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::span<Tensor> results, void* stream,
@@ -35,25 +38,22 @@ class FERRULE_API Runner {
   bool hasUnreadReports() const { return !unread_.empty(); }
 
   size_t memoryBytes() const;
+  uint64_t bytesCopied() const { return traffic_.bytesCopied(); }
 
  private:
   using Instruction = Schedule::Instruction;
-
-  struct Buffer {
-    std::shared_ptr<void> memory;
-    size_t bytes = 0;
-  };
 
   struct Register {
     const Tensor* tensor = nullptr;  ///< `own`, a constant, or a tensor of the caller's.
     Tensor own;
     bool awaitsSize = false;
     bool isDelivered = false;
-    FerruleResult* lent = nullptr;  ///< A delegate's memory, until the run ends.
+    bool isView = false;             ///< Whether `own` is another side's memory, until the run ends.
+    const Tensor* placed = nullptr;  ///< The output's memory, where it has been asked for.
+    FerruleResult* lent = nullptr;   ///< A delegate's memory, until the run ends.
     const BoundDelegate* lender = nullptr;
   };
 
-  void useStream(void* native);
   void execute(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads);
   void runOperator(const Instruction& step, Destination& destination, const FerruleThreads& threads);
   void runDelegate(const Instruction& step, Destination& destination);
@@ -64,15 +64,14 @@ class FERRULE_API Runner {
 
   const Tensor& read(int32_t index);
   const Tensor& allocate(int32_t index, const Shape& shape);
-  void* reserve(Buffer& buffer, bool onDevice, size_t bytes);
-  void copy(const Tensor& to, const Tensor& from);
-  void beforeHostWork();
+  bool viewAs(int32_t index, const Tensor& source);
+  const Tensor& placeOutput(int32_t index, const Shape& shape, bool isDataDependent, Destination& destination);
 
   const Program& program_;
+  Traffic traffic_;
   std::vector<Register> registers_;
-  std::vector<Buffer> slots_;
-  std::array<Buffer, 2> workspaces_;
-  Buffer staging_;
+  std::vector<std::shared_ptr<transport::Memory>> slots_;
+  std::array<std::shared_ptr<transport::Memory>, 2> workspaces_;
   std::vector<std::unique_ptr<NodeState>> nodes_;
   std::vector<std::vector<FerruleResult>> delegateResults_;
   std::vector<int32_t> borrowers_;
@@ -80,11 +79,6 @@ class FERRULE_API Runner {
   std::vector<DLTensor> views_;
   std::vector<Tensor> results_;
 
-  std::unique_ptr<transport::Stream> ownStream_;
-  std::unique_ptr<transport::Stream> callerStream_;
-  transport::Stream* stream_ = nullptr;
-  bool deviceIsBusy_ = false;
-  bool hostMemoryIsBusy_ = false;
   std::vector<const Instruction*> unread_;
   std::vector<bool> isUnread_;
 };

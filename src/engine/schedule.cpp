@@ -90,8 +90,12 @@ class Router {
 /// Lets registers whose lifetimes do not overlap share a slot, by best fit at the typical shapes.
 class MemoryPlanner {
  public:
-  MemoryPlanner(const Graph& graph, Schedule& schedule)
-      : graph_(graph), schedule_(schedule), readsLeft_(schedule.registers.size()) {}
+  MemoryPlanner(const Graph& graph, Schedule& schedule, bool sidesShare)
+      : graph_(graph),
+        schedule_(schedule),
+        sidesShare_(sidesShare),
+        readsLeft_(schedule.registers.size()),
+        viewed_(schedule.registers.size(), -1) {}
 
   void plan() {
     for (const auto& instruction : schedule_.instructions) {
@@ -106,6 +110,10 @@ class MemoryPlanner {
       for (size_t i = 0; (plan != nullptr || instruction.kind != Kind::kStep) && i < instruction.outputs.size(); ++i) {
         const int32_t alias = plan != nullptr ? plan->outputs[i].alias : -1;
         assign(instruction.outputs[i], alias >= 0 ? instruction.inputs[alias] : -1);
+      }
+      if (instruction.kind == Kind::kCopy && sidesShare_) {
+        viewed_[instruction.outputs[0]] = instruction.inputs[0];
+        continue;
       }
       for (const int32_t input : instruction.inputs) {
         if (input >= 0 && --readsLeft_[input] == 0) release(input);
@@ -139,6 +147,7 @@ class MemoryPlanner {
   }
 
   void release(int32_t index) {
+    if (viewed_[index] >= 0 && --readsLeft_[viewed_[index]] == 0) release(viewed_[index]);
     const Schedule::Register& done = schedule_.registers[index];
     if (done.slot < 0 || holders_[done.slot] != index) return;
     idle_[done.onDevice ? 1 : 0].emplace(schedule_.slots[done.slot].typicalBytes, done.slot);
@@ -146,17 +155,19 @@ class MemoryPlanner {
 
   const Graph& graph_;
   Schedule& schedule_;
+  bool sidesShare_;
   std::vector<int32_t> readsLeft_;
+  std::vector<int32_t> viewed_;  ///< The register that each may be a view of.
   std::vector<int32_t> holders_;
   std::array<std::multimap<int64_t, int32_t>, 2> idle_;
 };
 
 }  // namespace
 
-Schedule makeSchedule(const Graph& graph) {
+Schedule makeSchedule(const Graph& graph, bool sidesShare) {
   Schedule schedule;
   Router(graph, schedule).route();
-  MemoryPlanner(graph, schedule).plan();
+  MemoryPlanner(graph, schedule, sidesShare).plan();
   return schedule;
 }
 

@@ -67,6 +67,7 @@ struct Schedule {
 };
 
 /// Throws if a value is read before it is made, or made twice.
-Schedule makeSchedule(const Graph& graph);
+/// With `sidesShare`, a copy between the sides may be a view, so its source lives as long as it does.
+Schedule makeSchedule(const Graph& graph, bool sidesShare);
 
 }  // namespace ferrule::detail

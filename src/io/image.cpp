@@ -41,7 +41,7 @@ Tensor upright(const Tensor& image, ByteView bytes) {
   }
   view.shape = &shape[0];
   view.strides = &strides[0];
-  return Tensor(view).to("cpu://");
+  return Tensor(view).copyTo("cpu://");
 }
 
 Tensor allocateImage(int64_t height, int64_t width) {

@@ -74,20 +74,21 @@ Tensor decodeNpy(const Blob& file) {
     std::ranges::reverse(std::span(file.data() + dataStart + i, sizeOf(type)));
   }
   if (!valueOf(header, "fortran_order").starts_with("True"))
-    return dataStart % sizeOf(type) == 0 ? stored : stored.to("cpu://");
+    return dataStart % sizeOf(type) == 0 ? stored : stored.copyTo("cpu://");
 
   Shape strides = shape;
   for (size_t axis = 0; axis < shape.size(); ++axis)
     strides[axis] = axis == 0 ? 1 : strides[axis - 1] * shape[axis - 1];
   DLTensor view = stored.dlpack();
   view.strides = &strides[0];
-  return Tensor(view).to("cpu://");
+  return Tensor(view).copyTo("cpu://");
 }
 
 }  // namespace detail
 
 void writeNpy(const std::filesystem::path& path, const Tensor& tensor) {
-  Tensor dense = tensor.onHost() && tensor.isDense() ? tensor : tensor.to("cpu://");
+  Tensor dense = tensor.onHost() && tensor.isDense() ? tensor : tensor.copyTo("cpu://");
+  dense.wait();
   if (dense.type() == DataType::kBFloat16) {
     const Tensor narrow = std::exchange(dense, Tensor::empty(DataType::kFloat32, dense.shape()));
     for (size_t i = 0; i < dense.count(); ++i) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <sstream>
 
 #include "core/fail.hpp"
 #include "registry/resources.hpp"
@@ -77,6 +78,12 @@ CreatorHandle makeCreator(const FerruleCreator& abi, const char* nameSpace, cons
                   library,
                   &abi,
                   std::move(code)};
+  std::istringstream uris(abi.uris != nullptr ? abi.uris : "");
+  for (std::string uri; uris >> uri;) {
+    if (uri.find("://") == std::string::npos)
+      fail(ErrorCode::kPlugin, "{} declares {:?}, which is no URI", describe(creator), uri);
+    creator.uris.push_back(uri);
+  }
   if (creator.name.empty()) fail(ErrorCode::kInvalidArgument, "a creator's name is empty");
   const bool isOperator = abi.op != nullptr && abi.op->define != nullptr && abi.delegate == nullptr;
   const bool isDelegate =

@@ -1,7 +1,9 @@
+#include <unistd.h>
 #include <xxhash.h>
-#include <ferrule/device.hpp>
+#include <ferrule/transport.hpp>
 
 #include "core/fail.hpp"
+#include "transport/endpoints.hpp"
 
 namespace ferrule::transport {
 namespace {
@@ -41,7 +43,41 @@ void failOnArg(size_t index, const KernelArg& arg) {
                                : "an Int64");
 }
 
-Device::Device(TransportInfo info) : info_(std::move(info)) {}
+Event::Event(Device& device) : device_(device.shared_from_this()) {}
+
+Stream::Stream(Device& device) : device_(device.shared_from_this()) {}
+
+void Stream::launch(Kernel& /*kernel*/, const LaunchGeometry& /*geometry*/, std::span<const KernelArg> /*args*/) {
+  detail::fail(ErrorCode::kDevice, "{} runs no kernels", device_->info().uri);
+}
+
+Device::Device(TransportInfo info) : info_(std::move(info)), forks_(detail::forkCount()) {}
+
+void Device::requireUsable() const {
+  detail::requireNoForkSince(forks_, info_);
+}
+
+std::shared_ptr<Memory> Device::share(const std::shared_ptr<Memory>& /*from*/, std::string& whyNot) {
+  whyNot = info_.uri + " cannot take on memory that it did not allocate";
+  return nullptr;
+}
+
+std::shared_ptr<Memory> Device::importMemory(int descriptor) {
+  close(descriptor);
+  detail::fail(ErrorCode::kDevice, "{} cannot import memory", info_.uri);
+}
+
+std::shared_ptr<Memory> Device::describe(void* handle, size_t size, std::shared_ptr<void> resources,
+                                         const std::shared_ptr<Memory>& base) {
+  auto memory = std::make_shared<Memory>();
+  memory->device = shared_from_this();
+  memory->base = base;
+  memory->resources = std::move(resources);
+  memory->handle = handle;
+  memory->size = size;
+  memory->host = isHost() ? handle : base ? base->host : nullptr;
+  return memory;
+}
 
 FerruleThreads Device::threads(int /*count*/) {
   return {nullptr, 1, [](void* /*pool*/, int32_t count, void (*work)(void*, size_t), void* user) {
@@ -62,15 +98,16 @@ std::unique_ptr<Module> Device::load(const KernelCode& code) {
 }
 
 const Module& Device::module(const KernelCode& code) {
-  const std::scoped_lock lock(mutex_);
+  requireUsable();
+  const std::scoped_lock lock(nativeContextMutex(info_.uri), mutex_);
   auto& module = modules_[fingerprintOf(code)];
   if (!module) module = load(code);
   return *module;
 }
 
 Tensor Device::empty(DataType type, const Shape& shape) {
-  const std::shared_ptr<void> memory = allocate(byteSizeOf(type, shape));
-  return {memory.get(), type, shape, info_.device, memory};
+  requireUsable();
+  return {allocate(byteSizeOf(type, shape)), type, shape};
 }
 
 }  // namespace ferrule::transport

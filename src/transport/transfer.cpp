@@ -1,115 +1,187 @@
 #include "transport/transfer.hpp"
 
-#include <ferrule/transport.hpp>
-
-#include <cstring>
+#include <atomic>
 
 #include "core/fail.hpp"
+#include "transport/endpoints.hpp"
+#include "transport/layout.hpp"
 
 namespace ferrule {
 namespace detail {
 namespace {
 
-transport::Address addressOf(const Tensor& tensor) {
-  return {tensor.data(), tensor.byteOffset(), tensor.onHost()};
-}
+using transport::Device;
+using transport::Memory;
+using transport::Stream;
 
-template <size_t Bytes>
-void gather(std::byte* to, const std::byte* from, int64_t count, int64_t step) {
-  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * Bytes, from + i * step, Bytes);
-}
+std::atomic<uint64_t> copied = 0;
 
-/// Copies the axes from `axis` to `last`, below which runs of `run` bytes are dense. Returns the end of what it wrote.
-std::byte* packAxes(std::byte* to, const std::byte* from, const Tensor& tensor, size_t axis, size_t last, size_t run) {
-  const int64_t count = tensor.shape()[axis];
-  const int64_t step = tensor.strides()[axis] * static_cast<int64_t>(sizeOf(tensor.type()));
-  if (axis < last) {
-    for (int64_t i = 0; i < count; ++i) to = packAxes(to, from + i * step, tensor, axis + 1, last, run);
-    return to;
-  }
-  if (run == 1) {
-    gather<1>(to, from, count, step);
-  } else if (run == 4) {
-    gather<4>(to, from, count, step);
-  } else {
-    for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * run, from + i * step, run);
-  }
-  return to + count * run;
-}
-
-/// Downloads the span of memory that a strided tensor lies in, and views it with the same strides.
-Tensor downloadSpan(transport::Stream& stream, const Tensor& tensor) {
+/// Just the bytes that the tensor lies in, as the host's: a slice must not pin or map its whole array.
+std::shared_ptr<Memory> hostSpanOf(const Tensor& tensor) {
   const auto [lowest, end] = reachOf(tensor);
-  const Tensor span = Tensor::empty(DataType::kUInt8, {end - lowest});
-  const size_t before = -lowest;
-  stream.copy(addressOf(span), {tensor.data(), tensor.byteOffset() - before, false}, span.byteSize());
-  stream.synchronize();
-  DLTensor view = tensor.dlpack();
-  view.data = span.data();
-  view.device = kHost;
-  view.byte_offset = before;
-  return Tensor(view, span.owner());
+  const bool isTracked = tensor.memory() != nullptr;
+  return transport::hostDevice().describe(hostAddressOf(tensor) + lowest, end - lowest,
+                                          isTracked ? nullptr : tensor.owner(),
+                                          isTracked ? std::static_pointer_cast<Memory>(tensor.owner()) : nullptr);
+}
+
+/// The memory on `device` that this tensor's was made from, if there is any.
+Tensor viewOnBase(const Tensor& tensor, const Device& device) {
+  std::byte* address = hostAddressOf(tensor);
+  for (auto base = tensor.memory() != nullptr ? tensor.memory()->base : nullptr; base; base = base->base) {
+    if (base->device.get() != &device) continue;
+    return tensor.movedTo(base,
+                          address != nullptr ? address - static_cast<std::byte*>(base->host) : offsetInMemory(tensor));
+  }
+  return {};
+}
+
+void awaitTensor(const Tensor& tensor, Stream* stream, bool willWrite) {
+  if (tensor.memory() != nullptr) tensor.memory()->await(stream, willWrite);
+}
+
+Tensor onHost(const Tensor& tensor) {
+  return tensor.onHost() ? tensor : tensor.movedTo(hostSpanOf(tensor), -reachOf(tensor).first);
+}
+
+/// The span of memory that a device's strided tensor lies in, downloaded and viewed with the same strides.
+Tensor downloadSpan(const Tensor& tensor) {
+  const auto [lowest, end] = reachOf(tensor);
+  const Tensor whole = tensor.tracked();
+  const auto memory = std::static_pointer_cast<Memory>(whole.owner());
+  const Tensor bytes(memory, DataType::kUInt8, {end - lowest});
+  const Tensor span = bytes.movedTo(memory, offsetInMemory(whole) + lowest).copyTo("cpu://");
+  return tensor.movedTo(std::static_pointer_cast<Memory>(span.owner()), -lowest);
+}
+
+void copyOnStream(Device& device, const Tensor& to, const Tensor& from, Stream* given) {
+  device.requireUsable();
+  const auto lock = lockIfExclusive(device);
+  const bool canWait =
+      given != nullptr && &given->device() == &device && to.memory() != nullptr && from.memory() != nullptr;
+  const std::unique_ptr<Stream> own = canWait ? nullptr : device.createStream(nullptr);
+  Stream& stream = canWait ? *given : *own;
+  awaitTensor(from, &stream, false);
+  awaitTensor(to, &stream, true);
+  const auto reachable = [&](const Tensor& tensor) { return isOn(tensor, device) ? tensor : onHost(tensor); };
+  enqueueCopy(stream, reachable(to), reachable(from));
+  if (!canWait) return stream.synchronize();
+  const auto event = stream.record();
+  from.memory()->markUse(event, false);
+  to.memory()->markUse(event, true);
+}
+
+void copyTensor(const Tensor& to, const Tensor& from, Stream* stream) {
+  if (from.count() == 0) return;
+  const bool seesTarget = hostAddressOf(to) != nullptr;
+  const bool seesSource = hostAddressOf(from) != nullptr;
+  if (stream != nullptr && from.isDense() && !stream->device().isHost()) {
+    Device& device = stream->device();
+    const bool isInvolved = isOn(to, device) || isOn(from, device);
+    if (isInvolved && (seesTarget || isOn(to, device)) && (seesSource || isOn(from, device))) {
+      return copyOnStream(device, to, from, stream);
+    }
+  }
+  // What the caller enqueued before, unrecorded, still comes first.
+  if (stream != nullptr) stream->synchronize();
+  if (seesTarget && seesSource) {
+    awaitTensor(from, nullptr, false);
+    awaitTensor(to, nullptr, true);
+    packOnHost(hostAddressOf(to), from);
+    return countCopied(from.byteSize());
+  }
+  if (!from.isDense()) return copyTensor(to, seesSource ? from.copyTo("cpu://") : downloadSpan(from), nullptr);
+  if (seesTarget) return copyOnStream(*deviceOf(from), to, seesSource ? onHost(from) : from, nullptr);
+
+  const auto target = deviceOf(to);
+  if (seesSource || isOn(from, *target)) return copyOnStream(*target, to, seesSource ? onHost(from) : from, nullptr);
+  // Two APIs on one card copy on that card, in whichever of them can see the other's memory.
+  std::string unused;
+  if (const Tensor shared = shareTensor(from, *target, unused)) return copyOnStream(*target, to, shared, nullptr);
+  const auto source = deviceOf(from);
+  if (const Tensor shared = shareTensor(to, *source, unused)) return copyOnStream(*source, shared, from, nullptr);
+  copyTensor(to, from.copyTo("cpu://"), nullptr);
 }
 
 }  // namespace
 
-bool isReadableInPlace(const Tensor& tensor, size_t stridedAxes) {
-  const bool isAligned = (reinterpret_cast<uintptr_t>(tensor.data()) & (sizeOf(tensor.type()) - 1)) == 0;
-  return isAligned && tensor.byteOffset() == 0 && tensor.isDense(stridedAxes);
+std::shared_ptr<Device> deviceOf(const Tensor& tensor) {
+  return tensor.memory() != nullptr ? tensor.memory()->device : transport::openDevice(tensor.device());
 }
 
-std::pair<int64_t, int64_t> reachOf(const Tensor& tensor) {
-  const auto element = static_cast<int64_t>(sizeOf(tensor.type()));
-  int64_t lowest = 0;
-  int64_t end = element;
-  for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
-    const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * element;
-    (reach < 0 ? lowest : end) += reach;
+Tensor shareTensor(const Tensor& from, Device& device, std::string& whyNot) {
+  const auto source = deviceOf(from);
+  if (source.get() == &device) return from;
+  device.requireUsable();
+  if (from.count() == 0) return device.empty(from.type(), from.shape());
+  if (Tensor view = viewOnBase(from, device)) return view;
+
+  const Device& host = transport::hostDevice();
+  whyNot = "no interop path leads there";
+  if (!source->isHost() && &device != &host && interopBackend(source->info(), device.info())) {
+    const Tensor whole = from.tracked();
+    const auto shared = device.share(std::static_pointer_cast<Memory>(whole.owner()), whyNot);
+    if (shared) return from.movedTo(shared, offsetInMemory(whole));
   }
-  return {lowest, end};
+  if (hostAddressOf(from) == nullptr) {
+    if (device.isHost()) whyNot = "the host cannot address that memory";
+    return {};
+  }
+  if (&device != &host && !interopBackend(host.info(), device.info()) && !interopBackend(source->info(), device.info()))
+    return {};
+  const auto shared = &device == &host ? hostSpanOf(from) : device.share(hostSpanOf(from), whyNot);
+  return shared ? from.movedTo(shared, -reachOf(from).first) : Tensor();
 }
 
-void packOnHost(void* to, const Tensor& from) {
+Tensor transferTensor(const Tensor& from, Device& device, Transfer transfer) {
+  if (!from) fail(ErrorCode::kInvalidArgument, "an absent tensor cannot be moved");
+  std::string whyNot;
+  if (Tensor shared = transfer != Transfer::kCopy ? shareTensor(from, device, whyNot) : Tensor()) return shared;
+  if (transfer == Transfer::kZeroCopy) {
+    fail(ErrorCode::kDevice, "a tensor on {} cannot reach {} without a copy: {}", from.uri(), device.info().uri,
+         whyNot);
+  }
+  Tensor copy = device.empty(from.type(), from.shape());
+  copyTensor(copy, from, nullptr);
+  return copy;
+}
+
+void enqueueCopy(Stream& stream, const Tensor& to, const Tensor& from) {
   if (from.count() == 0) return;
-  size_t strided = from.shape().size();
-  int64_t run = 1;
-  while (strided > 0 && from.strides()[strided - 1] == run) run *= from.shape()[--strided];
-  if (strided == 0) {
-    std::memcpy(to, from.data(), from.byteSize());
-  } else {
-    packAxes(static_cast<std::byte*>(to), static_cast<const std::byte*>(from.data()), from, 0, strided - 1,
-             run * sizeOf(from.type()));
-  }
+  const auto addressOf = [](const Tensor& tensor) {
+    return transport::Address{tensor.data(), tensor.byteOffset(), tensor.onHost()};
+  };
+  stream.copy(addressOf(to), addressOf(from), from.byteSize());
+  countCopied(from.byteSize());
 }
 
-void copyTensor(transport::Stream& stream, const Tensor& to, const Tensor& from) {
-  if (from.count() == 0) return;
-  if (from.onHost() && to.onHost()) {
-    packOnHost(to.data(), from);
-  } else if (from.isDense()) {
-    stream.copy(addressOf(to), addressOf(from), from.byteSize());
-  } else {
-    const Tensor packed = (from.onHost() ? from : downloadSpan(stream, from)).to("cpu://");
-    copyTensor(stream, to, packed);
-    stream.synchronize();
-  }
+void countCopied(size_t bytes) {
+  copied.fetch_add(bytes, std::memory_order_relaxed);
+}
+
+std::unique_lock<std::recursive_mutex> lockIfExclusive(const Device& device) {
+  if (!device.info().hasExclusiveContext) return {};
+  return std::unique_lock(transport::nativeContextMutex(device.info().uri));
 }
 
 }  // namespace detail
 
-Tensor Tensor::empty(DataType type, const Shape& shape, const std::string& uri) {
-  return (uri == "cpu://" ? transport::hostDevice() : transport::openDevice(uri)).empty(type, shape);
+uint64_t transport::bytesCopied() {
+  return detail::copied.load(std::memory_order_relaxed);
 }
 
-Tensor Tensor::to(const std::string& uri) const {
-  if (!*this) detail::fail(ErrorCode::kInvalidArgument, "an absent tensor cannot be copied");
-  Tensor copy = empty(type_, shape_, uri);
-  const bool crossesDevices = !onHost() && !copy.onHost() && !isSameDevice(device_, copy.device_);
-  const Tensor source = crossesDevices ? to("cpu://") : *this;
-  const auto stream = transport::openDevice(source.onHost() ? copy.device_ : device_).createStream(nullptr);
-  detail::copyTensor(*stream, copy, source);
-  stream->synchronize();
-  return copy;
+Tensor Tensor::to(const std::string& uri, Transfer transfer) const {
+  return detail::transferTensor(*this, *transport::openDevice(uri), transfer);
+}
+
+void Tensor::copyFrom(const Tensor& source, transport::Stream* stream) const {
+  if (source.type_ != type_ || source.shape_ != shape_) {
+    detail::fail(ErrorCode::kInvalidArgument, "a {} {} cannot be copied into a {} {}", nameOf(source.type_),
+                 toString(source.shape_), nameOf(type_), toString(shape_));
+  }
+  if (isReadOnly_ || !isDense())
+    detail::fail(ErrorCode::kInvalidArgument, "a copy's target must be writable and contiguous");
+  detail::copyTensor(*this, detail::overlaps(*this, source) ? source.copyTo("cpu://") : source, stream);
 }
 
 }  // namespace ferrule

@@ -1,21 +1,34 @@
-/// Copies between tensors of any layout, on the host or one device.
+/// Moves tensors between devices: by sharing their memory where a path exists, and otherwise by the cheapest copy.
 #pragma once
 
 #include <ferrule/device.hpp>
 #include <ferrule/tensor.hpp>
 
+#include <memory>
+#include <mutex>
+#include <string>
+
 namespace ferrule::detail {
 
-/// Whether a kernel that takes any stride in `stridedAxes` leading axes can read `tensor` where it is.
-bool isReadableInPlace(const Tensor& tensor, size_t stridedAxes = 0);
+FERRULE_API std::shared_ptr<transport::Device> deviceOf(const Tensor& tensor);
 
-/// The bytes that a tensor which is not empty lies in, counted from its first element: the lowest, and the end.
-std::pair<int64_t, int64_t> reachOf(const Tensor& tensor);
+/// Whether `device` can use the tensor as it is. Shared memory is the host's too.
+inline bool isOn(const Tensor& tensor, const transport::Device& device) {
+  if (tensor.memory() == nullptr || device.isHost()) return isSameDevice(tensor.device(), device.info().device);
+  return tensor.memory()->device.get() == &device;
+}
 
-/// Copies a host tensor to dense host memory.
-void packOnHost(void* to, const Tensor& from);
+/// The same bytes on `device`; or an absent tensor, and the reason. It waits for nothing.
+Tensor shareTensor(const Tensor& from, transport::Device& device, std::string& whyNot);
 
-/// Copies `from` into the dense `to`. A dense `from` is only enqueued; one with gaps passes through the host and waits.
-void copyTensor(transport::Stream& stream, const Tensor& to, const Tensor& from);
+FERRULE_API Tensor transferTensor(const Tensor& from, transport::Device& device, Transfer transfer);
+
+/// Enqueues a copy between dense tensors, each of which is the host's or the stream's device's. It waits for nothing.
+void enqueueCopy(transport::Stream& stream, const Tensor& to, const Tensor& from);
+
+void countCopied(size_t bytes);
+
+/// Holds the device's context mutex if its transport says that its context needs that.
+std::unique_lock<std::recursive_mutex> lockIfExclusive(const transport::Device& device);
 
 }  // namespace ferrule::detail

@@ -11,10 +11,13 @@ namespace {
 
 using Engines = OnEachDevice;
 using DeviceEngines = OnEachDevice;
-RUN_ON_SCHEMES(Engines, "cpu", "opencl", "cuda");
+using StreamEngines = OnEachDevice;
+RUN_ON_SCHEMES(Engines, "cpu", "opencl", "cuda", "example");
+RUN_ON_SCHEMES(StreamEngines, "opencl", "cuda", "example");
 RUN_ON_SCHEMES(DeviceEngines, "opencl", "cuda");
 
 constexpr const char* kAddBias = "(float[N] x) => (float[N] y) { y = c.AddBias<bias = 2.0>(x) }";
+constexpr const char* kAddTwo = "(float[N] x) => (float[N] y) { y = zoo.Increment<times = 2>(x) }";
 constexpr const char* kMixed = R"((float[N] x) => (float[K] y, float[N] negated) {
   shifted = c.AddBias(x)
   negated = Neg(shifted)
@@ -59,7 +62,7 @@ TEST_P(Engines, WorkInPlaceOnlyWhereNothingElseNeedsTheInput) {
     d, prepared = zoo.AddSum(v, w) })");
   const Tensor x = floats({0, 1});
   for (int run = 0; run < 2; ++run) {
-    const NamedTensors outputs = engine.run({{"x", x.to(uri)}});
+    const NamedTensors outputs = engine.run({{"x", x.copyTo(uri)}});
     EXPECT_THAT(valuesOf(outputs.get("a")), ElementsAre(1, 2));
     EXPECT_THAT(valuesOf(outputs.get("b")), ElementsAre(2, 3));
     EXPECT_THAT(valuesOf(outputs.get("d")), ElementsAre(35, 36));
@@ -95,7 +98,7 @@ TEST_P(Engines, ShapesFollowScalarsWhereverTheyAreMade) {
     twice = Add(n, n)
     computed = zoo.Iota(twice, start) })");
   for (const std::string& where : {std::string("cpu://"), uri}) {
-    const NamedTensors outputs = engine.run({{"n", Tensor::scalar(2).to(where)}, {"x", floats({4})}});
+    const NamedTensors outputs = engine.run({{"n", Tensor::scalar(2).copyTo(where)}, {"x", floats({4})}});
     EXPECT_THAT(valuesOf<int64_t>(outputs.get("given")), ElementsAre(0, 1));
     EXPECT_THAT(valuesOf<int64_t>(outputs.get("computed")), ElementsAre(5, 6, 7, 8));
   }
@@ -105,7 +108,7 @@ TEST_P(Engines, ShapesFollowScalarsWhereverTheyAreMade) {
 TEST_P(Engines, StridedInputsAreReadRightOnEitherSide) {
   const Engine engine = build(kAddBias);
   for (const std::string& where : {std::string("cpu://"), uri}) {
-    const Tensor whole = floats({0, 1, 2, 3, 4, 5}).to(where);
+    const Tensor whole = floats({0, 1, 2, 3, 4, 5}).copyTo(where);
     int64_t count = 3;
     int64_t stride = -2;
     const Tensor backwards(
@@ -119,8 +122,8 @@ TEST_P(Engines, StridedInputsAreReadRightOnEitherSide) {
 TEST_P(Engines, WriteIntoTheCallersBuffers) {
   Context context = build(kMixed).context();
   for (const std::string& where : {std::string("cpu://"), uri}) {
-    const Tensor y = floats({0, 0, -1, -1}).to(where);
-    const Tensor negated = floats({0, 0, 0, 0}).to(where);
+    const Tensor y = floats({0, 0, -1, -1}).copyTo(where);
+    const Tensor negated = floats({0, 0, 0, 0}).copyTo(where);
     const NamedTensors outputs = context.run({{"x", floats({-4, 5, -2, -1})}}, {{"y", y}, {"negated", negated}});
     EXPECT_EQ(outputs.get("y").data(), y.data());
     EXPECT_EQ(outputs.get("y").shape(), Shape{2});
@@ -166,28 +169,75 @@ TEST_P(Engines, TheSameModelGivesTheSameBytes) {
   EXPECT_TRUE(std::ranges::equal(first.bytes(), second.bytes()));
 }
 
-TEST_P(DeviceEngines, OutputsStayOnTheDeviceAndTheCallersStream) {
-  const auto stream = transport::openDevice(uri).createStream(nullptr);
-  Context context = build(kAddBias).context();
-  const Tensor a = floats({1, 2}).to(uri);
+TEST_P(StreamEngines, OutputsStayOnTheDeviceAndTheCallersStream) {
+  const auto stream = transport::openDevice(uri)->createStream(nullptr);
+  Context context = build(kAddTwo).context();
+  const Tensor a = floats({1, 2}).copyTo(uri);
   const Tensor b = Tensor::empty(DataType::kFloat32, {2}, uri);
   for (int i = 0; i < 5; ++i) {
     context.run({{"x", a}}, {{"y", b}}, stream->native());
     context.run({{"x", b}}, {{"y", a}}, stream->native());
   }
   const Tensor last = context.run({{"x", a}}, {}, stream->native()).get("y");
-  stream->synchronize();
   EXPECT_FALSE(last.onHost());
   EXPECT_THAT(valuesOf(last), ElementsAre(23, 24));
   context.synchronize();
 }
 
-TEST_P(DeviceEngines, AFaultOnAStreamWaitsForTheNextSynchronization) {
-  const auto stream = transport::openDevice(uri).createStream(nullptr);
+TEST_P(StreamEngines, EventsOrderEnginesOnStreamsThatAreGoneByThen) {
+  const Engine engine = build(kAddTwo);
+  std::array contexts{engine.context(), engine.context()};
+  Tensor x = floats({1, 2}).copyTo(uri);
+  for (int i = 0; i < 10; ++i) {
+    const auto stream = transport::openDevice(uri)->createStream(nullptr);
+    x = contexts[i % 2].run({{"x", x}}, {}, stream->native()).get("y");
+  }
+  EXPECT_THAT(valuesOf(buildGraph(kAddTwo).run({{"x", x}}).get("y")), ElementsAre(23, 24));
+}
+
+TEST_P(StreamEngines, ABufferIsNotOverwrittenWhileAnotherStreamReadsIt) {
+  const auto device = transport::openDevice(uri);
+  const std::array streams{device->createStream(nullptr), device->createStream(nullptr)};
+  const Engine engine = build("(float[N] x) => (float[N] y) { y = zoo.Increment(x) }");
+  std::array contexts{engine.context(), engine.context()};
+  const Tensor x = floats({1}).copyTo(uri);
+  const Tensor other = floats({50}).copyTo(uri);
+  const Tensor early = contexts[0].run({{"x", x}}, {}, streams[0]->native()).get("y");
+  contexts[1].run({{"x", other}}, {{"y", x}}, streams[1]->native());
+  EXPECT_THAT(valuesOf(x), ElementsAre(51));
+  EXPECT_THAT(valuesOf(early), ElementsAre(2));
+}
+
+TEST_P(Engines, TakeAndFillTensorsOfEveryTransport) {
+  Context context = build(kMixed).context();
+  Context simple = build(kAddTwo).context();
+  for (const transport::TransportInfo& where : transport::getAllTransports()) {
+    if (where.scheme.starts_with("described")) continue;
+    const Tensor x = floats({-4, 5, -2, -1}).copyTo(where.uri);
+    const Tensor y = floats({0, 0, 0, 0}).copyTo(where.uri);
+    EXPECT_THAT(valuesOf(context.run({{"x", x}}, {{"y", y}}).get("y")), ElementsAre(25, 9)) << where.uri;
+    EXPECT_EQ(simple.run({{"x", x}}, {{"y", y}}).get("y").uri(), where.uri);
+    EXPECT_THAT(valuesOf(y), ElementsAre(-2, 7, 0, 1)) << where.uri;
+  }
+}
+
+TEST_P(Engines, CountTheBytesThatTheyCopy) {
+  Context context =
+      build("(float[N] x, int64[K] at) => (float[K] y) { t = zoo.Take(x, at)  u = Neg(t)  y = zoo.Take(u, at) }")
+          .context();
+  const Tensor x = floats({1, 2, 3}).copyTo("shm://");
+  EXPECT_THAT(valuesOf(context.run({{"x", x}, {"at", tensorOf<int64_t>({1, 0}, {2})}}).get("y")), ElementsAre(-1, -2));
+  const auto device = transport::openDevice(uri);
+  const size_t inputsAndThreeResults = 3 * 4 + 2 * 8 + 3 * 2 * 4;
+  EXPECT_EQ(context.bytesCopied(), device->isHost() || device->info().hasUnifiedMemory ? 0 : inputsAndThreeResults);
+}
+
+TEST_P(StreamEngines, AFaultOnAStreamWaitsForTheNextSynchronization) {
+  const auto stream = transport::openDevice(uri)->createStream(nullptr);
   Context context = build(kTake).context();
-  const Tensor x = floats({1, 2}).to(uri);
-  const Tensor bad = tensorOf<int64_t>({-3}, {1}).to(uri);
-  const Tensor good = tensorOf<int64_t>({1}, {1}).to(uri);
+  const Tensor x = floats({1, 2}).copyTo(uri);
+  const Tensor bad = tensorOf<int64_t>({-3}, {1}).copyTo(uri);
+  const Tensor good = tensorOf<int64_t>({1}, {1}).copyTo(uri);
   const Tensor y = Tensor::empty(DataType::kFloat32, {1}, uri);
   context.run({{"x", x}, {"at", bad}}, {{"y", y}}, stream->native());
   context.run({{"x", x}, {"at", good}}, {{"y", y}}, stream->native());
@@ -209,7 +259,7 @@ TEST_P(DeviceEngines, KernelsHaveSharedMemoryReductionsAndHalves) {
 TEST_P(DeviceEngines, ALaunchPastTheLimitsNamesTheFormulaItsValueAndTheLimit) {
   const std::string expected =
       "node \"y\" (zoo::RowStats): kernel rowStats: block x = x.shape[1] is 100000, and the limit is " +
-      std::to_string(transport::openDevice(uri).info().limits.block[0]);
+      std::to_string(transport::openDevice(uri)->info().limits.block[0]);
   const std::string graph = "(float[1, M] x) => (float[1, 2] y) { y = zoo.RowStats(x) }";
   const BuildOptions ranged{.targets = {uri}, .shapes = {{"x", {{1, 1}, {1, 8}, {1, 100000}}}}};
   EXPECT_THAT(errorOf(ErrorCode::kDevice, [&] { buildGraph(graph, ranged); }), HasSubstr(expected));
@@ -251,8 +301,7 @@ TEST_P(DeviceEngines, OneFileHoldsSeveralTargets) {
   const RuntimeOptions runtime{.plugins = {library("plain")}};
   EXPECT_EQ(load(built.bytes(), {runtime}).device(), uri);
   const Engine onCpu = load(built.bytes(), {runtime, "cpu://"});
-  EXPECT_THAT(errorOf(ErrorCode::kInvalidArgument, [&] { onCpu.run({{"x", floats({1}).to(uri)}}); }),
-              HasSubstr("is on " + uri + ", but this runs on cpu://"));
+  EXPECT_THAT(valuesOf(onCpu.run({{"x", floats({1}).copyTo(uri)}}).get("y")), ElementsAre(3));
   EXPECT_THAT(errorOf(ErrorCode::kDevice, [&] { load(buildGraph(kAddBias).bytes(), {runtime, uri}); }),
               HasSubstr("built for cpu://, not for " + uri));
 }

@@ -139,17 +139,5 @@ TEST(ThreadPool, WorksInParallelAgainAfterFork) {
   EXPECT_EQ(status, 0);
 }
 
-TEST(Transports, AreFoundByUri) {
-  EXPECT_EQ(transport::getUriScheme("opencl://0-0"), "opencl");
-  for (const char* malformed : {"", "cpu", "://0", "a b://0"})
-    EXPECT_EQ(transport::getUriScheme(malformed), std::nullopt);
-  EXPECT_TRUE(transport::isValidTransportUri("cpu://"));
-  EXPECT_FALSE(transport::isValidTransportUri("cuda://99"));
-  EXPECT_THAT(transport::getAvailableSchemes(), testing::Contains("cpu"));
-  EXPECT_THAT(errorOf(ErrorCode::kDevice, [] { transport::openDevice("tpu://0"); }),
-              HasSubstr("this machine has cpu://"));
-  EXPECT_EQ(&transport::nativeSubmissionMutex("cpu://"), &transport::nativeSubmissionMutex("cpu://"));
-}
-
 }  // namespace
 }  // namespace ferrule::test

@@ -31,7 +31,7 @@ TEST_P(StandardOperators, LetterboxAgreesWithTheCpu) {
                                            {"format", shape.size() == 3 ? "nv12" : "packed"}});
     const Tensor images = randomTensor<uint8_t>(shape, 255);
     const auto expected = letterbox({images});
-    const auto actual = letterbox({images.to(uri)});
+    const auto actual = letterbox({images.copyTo(uri)});
     EXPECT_FALSE(actual[0].onHost());
     EXPECT_THAT(valuesOf(actual[0]), testing::Pointwise(testing::FloatNear(1e-6), valuesOf(expected[0])));
     EXPECT_EQ(valuesOf(actual[1]), valuesOf(expected[1]));
@@ -44,8 +44,8 @@ TEST_P(StandardOperators, NmsAgreesWithTheCpu) {
     const Tensor boxes = randomTensor<float>({2, count, 4}, 100);
     const Tensor scores = randomTensor<float>({2, classes, count}, 1);
     const auto on = [&](const std::string& where) {
-      return valuesOf<int64_t>(
-          nms({boxes.to(where), scores.to(where), Tensor::scalar(most), Tensor::scalar(0.5), Tensor::scalar(0.1)})[0]);
+      return valuesOf<int64_t>(nms({boxes.copyTo(where), scores.copyTo(where), Tensor::scalar(most),
+                                    Tensor::scalar(0.5), Tensor::scalar(0.1)})[0]);
     };
     EXPECT_EQ(on(uri), on("cpu://"));
   }

@@ -30,6 +30,16 @@ void operator delete(void* memory, size_t /*bytes*/) noexcept {
 #endif
 
 namespace ferrule::test {
+namespace {
+
+struct ExampleTransport : testing::Environment {
+  void SetUp() override { transport::loadTransportPlugin(library("example_device")); }
+};
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): as GoogleTest's own registrations.
+[[maybe_unused]] const auto* const kEnvironment = testing::AddGlobalTestEnvironment(new ExampleTransport);
+
+}  // namespace
 
 size_t allocationCount() {
   return allocations;
@@ -71,13 +81,13 @@ std::string errorOf(ErrorCode code, const std::function<void()>& body) {
   return "";
 }
 
-void OnEachDevice::SetUp() {
+void findDevice(const std::string& scheme, std::string& uri) {
   setLogger([](LogLevel /*level*/, std::string_view /*message*/) {});
-  const auto devices = transport::getTransportsForScheme(GetParam());
+  const auto devices = transport::getTransportsForScheme(scheme);
   if (!devices.empty()) {
     uri = devices[0].uri;
-  } else if (GetParam() == "cuda" || std::getenv("CI") == nullptr) {
-    GTEST_SKIP() << "there is no " << GetParam() << " device";
+  } else if (scheme == "cuda" || std::getenv("CI") == nullptr) {
+    GTEST_SKIP() << "there is no " << scheme << " device: " << transport::getAbsentSchemes()[scheme];
   } else {
     FAIL() << "in CI only a GPU may be absent";
   }

@@ -33,7 +33,7 @@ size_t allocationCount();
 
 template <class T>
 Tensor tensorOf(const std::vector<T>& values, const Shape& shape) {
-  return Tensor(values.data(), shape).to("cpu://");
+  return Tensor(values.data(), shape).copyTo("cpu://");
 }
 
 inline Tensor floats(const std::vector<float>& values) {
@@ -42,14 +42,17 @@ inline Tensor floats(const std::vector<float>& values) {
 
 template <class T = float>
 std::vector<T> valuesOf(const Tensor& tensor) {
-  const Tensor host = tensor.to("cpu://");
+  const Tensor host = tensor.copyTo("cpu://");
   return {host.data<T>(), host.data<T>() + host.count()};
 }
+
+/// Sets `uri` to the scheme's first device; where it has none, skips the test.
+void findDevice(const std::string& scheme, std::string& uri);
 
 /// Runs on the first device of each scheme, and skips a scheme that has none.
 class OnEachDevice : public testing::TestWithParam<std::string> {
  protected:
-  void SetUp() override;
+  void SetUp() override { findDevice(GetParam(), uri); }
   Engine build(const std::string& graph) const { return buildGraph(graph, {.targets = {uri}}); }
 
   std::string uri;

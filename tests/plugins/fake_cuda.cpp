@@ -3,7 +3,8 @@
 /// It is stricter than the driver. Its addresses cannot be read from the host, every call needs the context to be
 /// current, and a stream does nothing until it is waited for, so a missing copy or wait gives a wrong result. It
 /// cannot execute a cubin or PTX: it checks that the image has the kernel, and runs the kernel's portable source, which
-/// FAKE_CUDA_SOURCES lists, on OpenCL. FAKE_CUDA_REFUSE_PTX makes it a driver that is older than the PTX.
+/// FAKE_CUDA_SOURCES lists, on OpenCL. FAKE_CUDA_REFUSE_PTX makes it a driver that is older than the PTX, and
+/// FAKE_CUDA_UUID gives its card a UUID, in hexadecimal.
 #define CL_TARGET_OPENCL_VERSION 200
 #include <CL/cl.h>
 
@@ -12,15 +13,19 @@
 #pragma GCC visibility pop
 
 #include <elf.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <list>
 #include <map>
 #include <mutex>
+#include <set>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -28,7 +33,17 @@
 
 struct CUctx_st {};
 struct CUstream_st {
-  std::vector<std::function<bool()>> work;
+  std::deque<std::function<bool()>> work;
+  size_t done = 0;
+  bool isDestroyed = false;
+};
+struct CUevent_st {
+  CUstream_st* stream = nullptr;
+  size_t position = 0;
+};
+struct CUextMemory_st {
+  std::byte* data;
+  size_t size;
 };
 struct CUmod_st {
   std::string image;
@@ -81,6 +96,7 @@ struct Driver {
   }
 
   CUstream_st& stream(CUstream handle) {
+    if (handle > CU_STREAM_LEGACY && handle->isDestroyed) std::abort();
     return handle == nullptr || handle == CU_STREAM_LEGACY ? streams.front() : *handle;
   }
 
@@ -92,6 +108,8 @@ struct Driver {
   std::map<std::string, cl_program> programs;
   std::map<std::string, CUfunc_st> functions;
   std::map<CUdeviceptr, size_t> allocations;
+  std::set<CUdeviceptr> pinned;
+  std::set<CUdeviceptr> external;
   std::list<CUmod_st> modules;
   std::list<CUstream_st> streams{1};
 };
@@ -115,10 +133,19 @@ CUresult give(T* result, Value value) {
   return CUDA_SUCCESS;
 }
 
-CUresult drain(CUstream_st& stream) {
+CUresult drain(CUstream_st& stream, size_t until = SIZE_MAX) {
   bool isFine = true;
-  for (const auto& work : std::exchange(stream.work, {})) isFine = isFine && work();
+  while (!stream.work.empty() && stream.done < until) {
+    const std::function<bool()> work = std::move(stream.work.front());
+    stream.work.pop_front();
+    isFine = isFine && work();
+    ++stream.done;
+  }
   return isFine ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_ADDRESS;
+}
+
+CUdeviceptr onDevice(const void* host) {
+  return reinterpret_cast<CUdeviceptr>(host) | kDeviceBit;
 }
 
 template <class To, class From>
@@ -206,6 +233,9 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
   const std::map<CUdevice_attribute, int> h100{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
                                                {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+                                               {CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 0},
+                                               {CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 0x41},
+                                               {CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, 0},
                                                {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, INT32_MAX},
                                                {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, 65535},
                                                {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, 65535},
@@ -229,12 +259,105 @@ CUresult cuCtxPopCurrent(CUcontext* /*context*/) {
   return contextDepth > 0 ? give(&contextDepth, contextDepth - 1) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
-CUresult cuCtxSynchronize() {
-  return inContext([](Driver& state) {
-    CUresult result = CUDA_SUCCESS;
-    for (CUstream_st& stream : state.streams) result = std::max(result, drain(stream));
-    return result;
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return inContext([&](Driver& /*state*/) { return give(device, 0); });
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice /*device*/) {
+  const char* given = std::getenv("FAKE_CUDA_UUID");
+  const std::string digits = given != nullptr ? given : std::string(32, 'f');
+  for (size_t i = 0; i < sizeof uuid->bytes; ++i)
+    uuid->bytes[i] = static_cast<char>(std::stoi(digits.substr(2 * i, 2), nullptr, 16));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  return inContext([&](Driver& /*state*/) { return give(event, new CUevent_st); });
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  delete event;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream handle) {
+  return inContext([&](Driver& state) {
+    CUstream_st& stream = state.stream(handle);
+    return give(event, CUevent_st{&stream, stream.done + stream.work.size()});
   });
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  return inContext([&](Driver& /*state*/) { return drain(*event->stream, event->position); });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  return inContext([&](Driver& state) {
+    state.stream(stream).work.emplace_back([at = *event] { return drain(*at.stream, at.position) == CUDA_SUCCESS; });
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemHostRegister(void* host, size_t bytes, unsigned /*flags*/) {
+  return inContext([&](Driver& state) {
+    const auto next = state.allocations.lower_bound(onDevice(host) + bytes);
+    if (next != state.allocations.begin() && std::prev(next)->first + std::prev(next)->second > onDevice(host)) {
+      return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+    }
+    state.pinned.insert(onDevice(host));
+    return give(&state.allocations[onDevice(host)], bytes);
+  });
+}
+
+CUresult cuMemHostUnregister(void* host) {
+  return inContext([&](Driver& state) {
+    return state.pinned.erase(onDevice(host)) == 1 && state.allocations.erase(onDevice(host)) == 1
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+  });
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* host, unsigned /*flags*/) {
+  return inContext([&](Driver& state) {
+    return state.translate(onDevice(host), 1) != nullptr ? give(address, onDevice(host)) : CUDA_ERROR_INVALID_VALUE;
+  });
+}
+
+/// Takes what lavapipe exports: a file that starts with its size and the offset of the memory.
+CUresult cuImportExternalMemory(CUexternalMemory* result, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC* handle) {
+  return inContext([&](Driver& /*state*/) {
+    std::array<size_t, 2> header{};
+    if (pread(handle->handle.fd, header.data(), sizeof header, 0) != sizeof header ||
+        header[1] + handle->size > header[0]) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    void* data = mmap(nullptr, header[0], PROT_READ | PROT_WRITE, MAP_SHARED, handle->handle.fd, 0);
+    close(handle->handle.fd);
+    return give(result, new CUextMemory_st{static_cast<std::byte*>(data), header[0]});
+  });
+}
+
+CUresult cuExternalMemoryGetMappedBuffer(CUdeviceptr* address, CUexternalMemory memory,
+                                         const CUDA_EXTERNAL_MEMORY_BUFFER_DESC* range) {
+  return inContext([&](Driver& state) {
+    *address = onDevice(memory->data + reinterpret_cast<size_t*>(memory->data)[1] + range->offset);
+    state.external.insert(*address);
+    return give(&state.allocations[*address], range->size);
+  });
+}
+
+CUresult cuDestroyExternalMemory(CUexternalMemory memory) {
+  munmap(memory->data, memory->size);
+  delete memory;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule /*module*/) {
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
@@ -242,14 +365,14 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
     void* memory = clSVMAlloc(state.context, CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER, bytes, 0);
     if (memory == nullptr) return bytes == 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY;
     std::memset(memory, 0xA5, bytes);
-    state.allocations[reinterpret_cast<CUdeviceptr>(memory) | kDeviceBit] = bytes;
-    return give(address, reinterpret_cast<CUdeviceptr>(memory) | kDeviceBit);
+    state.allocations[onDevice(memory)] = bytes;
+    return give(address, onDevice(memory));
   });
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
   return inContext([&](Driver& state) {
-    clSVMFree(state.context, state.translate(address, 0));
+    if (state.external.erase(address) == 0) clSVMFree(state.context, state.translate(address, 0));
     return state.allocations.erase(address) == 1 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
   });
 }
@@ -262,12 +385,9 @@ CUresult cuStreamSynchronize(CUstream stream) {
   return inContext([&](Driver& state) { return drain(state.stream(stream)); });
 }
 
+/// Its work stays pending, as the driver's does, for the events that were recorded on it.
 CUresult cuStreamDestroy(CUstream stream) {
-  return inContext([&](Driver& state) {
-    drain(*stream);
-    state.streams.remove_if([&](const CUstream_st& each) { return &each == stream; });
-    return CUDA_SUCCESS;
-  });
+  return inContext([&](Driver& /*state*/) { return give(&stream->isDestroyed, true); });
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
@@ -276,6 +396,16 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return enqueueCopy(to, from, bytes, stream);
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t bytes) {
+  return enqueueCopy(to, from, bytes, nullptr) == CUDA_SUCCESS ? cuStreamSynchronize(nullptr)
+                                                               : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  return enqueueCopy(to, from, bytes, nullptr) == CUDA_SUCCESS ? cuStreamSynchronize(nullptr)
+                                                               : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {

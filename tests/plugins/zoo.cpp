@@ -7,6 +7,7 @@
 #include <numeric>
 #include <thread>
 
+#include "example_device.hpp"
 #include "zoo.kernel.h"
 
 namespace {
@@ -16,6 +17,32 @@ using ferrule::Expr;
 
 std::span<float> floatsOf(const TensorView& tensor) {
   return {tensor.data<float>(), static_cast<size_t>(tensor.count())};
+}
+
+/// A tactic for the example transport: the CPU's function, run later in the device's queue on the device's memory.
+template <class Op, void (Op::*Run)(const Call&) const, size_t Inputs>
+void runLater(const Op& op, const Call& call) {
+  const auto bytesOf = [](void* handle) { return static_cast<example::Buffer*>(handle)->bytes.data(); };
+  std::vector<DLTensor> tensors(call.abi().inputs, call.abi().inputs + Inputs);
+  tensors.push_back(call.abi().outputs[0]);
+  std::vector<std::vector<int64_t>> shapes;
+  for (DLTensor& tensor : tensors) {
+    shapes.emplace_back(tensor.shape, tensor.shape + tensor.ndim);
+    tensor.data = bytesOf(tensor.data);
+  }
+  static_cast<example::Queue*>(call.stream())
+      ->enqueue([&op, tensors, shapes, report = bytesOf(call.abi().report)]() mutable {
+        for (size_t i = 0; i < tensors.size(); ++i) tensors[i].shape = shapes[i].data();
+        const auto serially = [](const FerruleCall*, int64_t count, FerruleTask task, void* user) {
+          for (int64_t i = 0; i < count; ++i) task(user, i, 0);
+        };
+        const FerruleCall later{.inputs = tensors.data(),
+                                .outputs = &tensors.back(),
+                                .report = report,
+                                .workers = 1,
+                                .parallelFor = serially};
+        (op.*Run)(Call(later));
+      });
 }
 
 /// Works in place. On a device it is a native tactic that launches a kernel `times` times.
@@ -29,6 +56,7 @@ struct Increment {
     const Input x = op.input("x", kFloat32);
     const Output y = op.outputInPlace("y", x);
     op.native<&Increment::onCpu>();
+    op.native<&Increment::later>({.scheme = "example"});
     for (const char* scheme : {"opencl", "cuda"}) {
       op.native<&Increment::onDevice>({.scheme = scheme, .module = &kZooKernels});
       op.launch("increment", {.grid = {ceilDiv(x.count(), 32)}, .block = {32}}, {y, x.count()});
@@ -39,6 +67,8 @@ struct Increment {
     const auto y = floatsOf(call.output(0));
     call.parallelFor(std::ssize(y), [&](int64_t i, int /*worker*/) { y[i] += static_cast<float>(times); });
   }
+
+  void later(const Call& call) const { runLater<Increment, &Increment::onCpu, 1>(*this, call); }
 
   void onDevice(const Call& call) const {
     if (call.stream() == nullptr) throw std::logic_error("there is no stream");
@@ -59,9 +89,12 @@ struct Positives {
     const Input x = op.input("x", kFloat32);
     const Output y = op.output("y", kFloat32, {op.dataDependentSize(x.count())});
     op.native<&Positives::run>();
+    op.native<&Positives::later>({.scheme = "example"});
     op.kernels(kZooKernels);
     op.launch("positives", op.launchParams(), {x, y, Arg::report(), x.count()});
   }
+
+  void later(const Call& call) const { runLater<Positives, &Positives::run, 1>(*this, call); }
 
   void run(const Call& call) const {
     auto* y = call.output(0).data<float>();
@@ -78,15 +111,18 @@ struct Take {
     const Input indices = op.input("indices", kInt64, {.rank = 1});
     const Output y = op.output("y", kFloat32, indices.shape());
     const int fault = op.fault("index {} is out of range");
-    op.native<&Take::run>({.values = {fault}});
+    op.native<&Take::run>();
+    op.native<&Take::later>({.scheme = "example"});
     op.kernels(kZooKernels);
     op.launch("take", {.grid = {indices.dim(0)}}, {x, indices, y, Arg::report(), x.dim(0), fault});
   }
 
+  void later(const Call& call) const { runLater<Take, &Take::run, 2>(*this, call); }
+
   void run(const Call& call) const {
     for (int64_t i = 0; i < call.input(1).dim(0); ++i) {
       const int64_t index = call.input(1).data<int64_t>()[i];
-      if (index < 0 || index >= call.input(0).dim(0)) return call.fault(static_cast<int32_t>(call.value(0)), index);
+      if (index < 0 || index >= call.input(0).dim(0)) return call.fault(1, index);
       call.output(0).data<float>()[i] = call.input(0).data<float>()[index];
     }
   }
@@ -107,6 +143,7 @@ struct RowStats {
 /// Its shape is the value of a host scalar.
 struct Iota {
   static constexpr const char* kName = "zoo::Iota";
+  static constexpr const char* kUris = "cpu:// opencl://0-0 cuda://*";
 
   void define(Definition& op) const {
     const Input count = op.scalar("count", kInt64);

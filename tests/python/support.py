@@ -39,7 +39,7 @@ def call_on(device, op, *inputs):
     """Runs an operator on a device, and gives NumPy arrays."""
     if device == "cpu://":
         return op(*inputs)
-    results = op(*(ferrule.Tensor(each).to(device) if np.ndim(each) > 1 else each for each in inputs))
+    results = op(*(ferrule.Tensor(each).to(device, copy=True) if np.ndim(each) > 1 else each for each in inputs))
     return tuple(each.numpy() for each in results) if isinstance(results, tuple) else results.numpy()
 
 

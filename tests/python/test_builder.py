@@ -44,7 +44,7 @@ def test_a_device_engine_is_cut_only_where_it_must_be_and_says_so(device, steps_
         target=device,
     )
     assert y_of(engine, -3) == [4]
-    kinds = [step["kind"] for step in steps_of(engine) if step["kind"] != "copy"]
+    kinds = [step["kind"] for step in steps_of(engine) if step["kind"] not in ("copy", "share")]
     assert kinds == (["delegate"] if device == "cpu://" else ["operator", "operator", "delegate"])
     assert ("stay on the CPU: 1 Abs, 1 Neg, 1 Sum" in capfd.readouterr().err) == (device != "cpu://")
 

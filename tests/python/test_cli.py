@@ -42,7 +42,7 @@ def test_build_inspect_and_run():
     text = run("ferrule", "inspect", "m é.fer").stdout
     for line in (
         "embedded library libplain.so",
-        "copy t to cpu://",
+        "share t to cpu://",
         "launch addBias: grid (ceilDiv(x.shape[0], 64), 1, 1)",
     ):
         assert line in text

@@ -129,7 +129,7 @@ def test_a_cpu_engine_of_operators_opens_no_runtime_driver_or_framework(tmp_path
 print([name for name in ("numpy", "onnx", "torch", "typing") if name in sys.modules])
 print(ferrule.load(sys.argv[1], allow_code=True).run({"x": [1]})["y"])
 mapped = open("/proc/self/maps").read()
-print([name for name in ("libonnxruntime", "libprotobuf", "libOpenCL", "libcuda", "nvrtc") if name in mapped])
+print([name for name in ("libonnxruntime", "libprotobuf", "libOpenCL", "libcuda", "libvulkan") if name in mapped])
 """
     assert run(sys.executable, "-c", script, tmp_path / "e.fer").stdout.split() == ["[]", "[2.]", "[]"]
 

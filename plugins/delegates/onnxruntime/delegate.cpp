@@ -149,7 +149,7 @@ constexpr FerruleDelegate kDelegate{
     [](const void* instance, const DLTensor* inputs, FerruleResult* outputs) {
       return catchStatus([&] { static_cast<const Session*>(instance)->run(inputs, outputs); });
     }};
-constexpr FerruleCreator kCreator{FERRULE_ABI_VERSION, "ferrule", "onnxruntime", "1", nullptr, &kDelegate};
+constexpr FerruleCreator kCreator{FERRULE_ABI_VERSION, "ferrule", "onnxruntime", "1", nullptr, &kDelegate, "cpu://"};
 constexpr std::array kCreators{&kCreator};
 constexpr FerruleLibrary kLibrary{FERRULE_ABI_VERSION, kCreators.data(), kCreators.size(), nullptr};
 

@@ -14,6 +14,7 @@ namespace ferrule::ops {
 class Letterbox {
  public:
   static constexpr const char* kName = "ferrule::Letterbox";
+  static constexpr const char* kUris = "cpu:// opencl://* cuda://*";
 
   void fields(plugin::FieldList& field);
   void setUp(const FerruleHost& host);

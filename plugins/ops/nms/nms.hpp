@@ -10,6 +10,7 @@ namespace ferrule::ops {
 class NonMaxSuppression {
  public:
   static constexpr const char* kName = "NonMaxSuppression";
+  static constexpr const char* kUris = "cpu:// opencl://* cuda://*";
 
   void fields(plugin::FieldList& field) { field("center_point_box", centered_); }
   void setUp(const FerruleHost& host) const;

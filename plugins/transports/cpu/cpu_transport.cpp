@@ -1,8 +1,7 @@
 #include <sched.h>
 #include <ferrule/error.hpp>
+#include <ferrule/host_stream.hpp>
 #include <ferrule/transport.hpp>
-
-#include <cstring>
 
 #include "thread_pool.hpp"
 
@@ -13,26 +12,17 @@ using namespace transport;
 
 constexpr int kMostThreads = 1024;
 
-class CpuStream final : public Stream {
- public:
-  void copy(Address to, Address from, size_t bytes) override {
-    std::memcpy(static_cast<std::byte*>(to.data) + to.offset, static_cast<std::byte*>(from.data) + from.offset, bytes);
-  }
-
-  void launch(Kernel& /*kernel*/, const LaunchGeometry& /*geometry*/, std::span<const KernelArg> /*args*/) override {
-    throw Error(ErrorCode::kDevice, "the CPU runs native tactics, not kernels");
-  }
-
-  void synchronize() override {}
-  void* native() const override { return nullptr; }
-};
-
 class CpuDevice final : public Device {
  public:
   using Device::Device;
 
-  std::shared_ptr<void> allocate(size_t bytes) override { return allocateOnHost(bytes); }
-  std::unique_ptr<Stream> createStream(void* /*native*/) override { return std::make_unique<CpuStream>(); }
+  std::shared_ptr<Memory> allocate(size_t bytes) override {
+    std::shared_ptr<void> block = allocateOnHost(bytes);
+    void* address = block.get();
+    return describe(address, bytes, std::move(block));
+  }
+
+  std::unique_ptr<Stream> createStream(void* /*native*/) override { return std::make_unique<HostStream>(*this); }
 
   FerruleThreads threads(int count) override {
     if (count < 0 || count > kMostThreads) {
@@ -57,8 +47,15 @@ class CpuTransport final : public TransportPlugin {
  public:
   std::string scheme() const override { return "cpu"; }
   DLDeviceType deviceType() const override { return kDLCPU; }
-  std::vector<TransportInfo> discover() override { return {{"cpu://", "cpu", "CPU", {}, kHost, {}}}; }
-  std::unique_ptr<Device> open(const TransportInfo& info) override { return std::make_unique<CpuDevice>(info); }
+  void declare() const override { declareBackendHandlesScheme("BufferCpu", "cpu"); }
+
+  std::vector<TransportInfo> discover() override {
+    return {{.uri = "cpu://", .scheme = "cpu", .name = "CPU", .identity = kHostIdentity}};
+  }
+
+  std::shared_ptr<Device> open(const TransportInfo& info, const std::shared_ptr<void>& /*context*/) override {
+    return std::make_shared<CpuDevice>(info);
+  }
 };
 
 }  // namespace

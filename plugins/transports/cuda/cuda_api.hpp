@@ -11,31 +11,45 @@ namespace ferrule::cuda {
 
 struct Api {
   SharedObject library = SharedObject::driver("libcuda.so.1");
+  FERRULE_IMPORT(library, cuCtxGetDevice);
   FERRULE_IMPORT(library, cuCtxPopCurrent);
   FERRULE_IMPORT(library, cuCtxPushCurrent);
-  FERRULE_IMPORT(library, cuCtxSynchronize);
+  FERRULE_IMPORT(library, cuDestroyExternalMemory);
   FERRULE_IMPORT(library, cuDeviceGet);
   FERRULE_IMPORT(library, cuDeviceGetAttribute);
   FERRULE_IMPORT(library, cuDeviceGetCount);
   FERRULE_IMPORT(library, cuDeviceGetName);
+  FERRULE_IMPORT(library, cuDeviceGetUuid);
+  FERRULE_IMPORT(library, cuDevicePrimaryCtxRelease);
   FERRULE_IMPORT(library, cuDevicePrimaryCtxRetain);
   FERRULE_IMPORT(library, cuDriverGetVersion);
+  FERRULE_IMPORT(library, cuEventCreate);
+  FERRULE_IMPORT(library, cuEventDestroy);
+  FERRULE_IMPORT(library, cuEventRecord);
+  FERRULE_IMPORT(library, cuEventSynchronize);
+  FERRULE_IMPORT(library, cuExternalMemoryGetMappedBuffer);
   FERRULE_IMPORT(library, cuFuncGetAttribute);
   FERRULE_IMPORT(library, cuFuncGetParamInfo);
   FERRULE_IMPORT(library, cuFuncSetAttribute);
   FERRULE_IMPORT(library, cuGetErrorName);
+  FERRULE_IMPORT(library, cuImportExternalMemory);
   FERRULE_IMPORT(library, cuInit);
   FERRULE_IMPORT(library, cuLaunchKernel);
   FERRULE_IMPORT(library, cuMemAlloc);
   FERRULE_IMPORT(library, cuMemFree);
+  FERRULE_IMPORT(library, cuMemHostGetDevicePointer);
+  FERRULE_IMPORT(library, cuMemHostRegister);
+  FERRULE_IMPORT(library, cuMemHostUnregister);
   FERRULE_IMPORT(library, cuMemcpyDtoDAsync);
   FERRULE_IMPORT(library, cuMemcpyDtoHAsync);
   FERRULE_IMPORT(library, cuMemcpyHtoDAsync);
   FERRULE_IMPORT(library, cuModuleGetFunction);
   FERRULE_IMPORT(library, cuModuleLoadDataEx);
+  FERRULE_IMPORT(library, cuModuleUnload);
   FERRULE_IMPORT(library, cuStreamCreate);
   FERRULE_IMPORT(library, cuStreamDestroy);
   FERRULE_IMPORT(library, cuStreamSynchronize);
+  FERRULE_IMPORT(library, cuStreamWaitEvent);
 };
 
 inline const Api& api() {
@@ -67,5 +81,14 @@ class ContextScope {
   const Api& api_;
   bool pushed_;
 };
+
+/// Calls `release(handle)`, with the context current, when the last copy goes.
+template <class Handle>
+std::shared_ptr<void> ownInContext(CUcontext context, Handle handle, CUresult (*release)(Handle)) {
+  return {nullptr, [=](void* /*none*/) {
+            const ContextScope scope(context);
+            release(handle);
+          }};
+}
 
 }  // namespace ferrule::cuda

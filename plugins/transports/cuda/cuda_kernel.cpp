@@ -73,9 +73,10 @@ void Kernel::launch(const transport::LaunchGeometry& geometry, std::span<const t
         "cuLaunchKernel");
 }
 
-Module::Module(const transport::KernelCode& code, CUcontext context, const transport::TransportInfo& info)
-    : context_(context), limits_(info.limits) {
-  const ContextScope scope(context);
+Module::Module(const transport::KernelCode& code, std::shared_ptr<CUctx_st> context,
+               const transport::TransportInfo& info)
+    : context_(std::move(context)), limits_(info.limits) {
+  const ContextScope scope(context_.get());
   std::string refusals;
   if (!code.binary.empty()) module_ = tryLoad(code.binary, "cubin", refusals);
   if (module_ == nullptr && !code.ptx.empty()) module_ = tryLoad(code.ptx, "PTX", refusals);
@@ -90,15 +91,16 @@ Module::Module(const transport::KernelCode& code, CUcontext context, const trans
   }
   if (module_ == nullptr)
     throw Error(ErrorCode::kCompilation, code.name + " cannot be loaded on " + info.uri + refusals);
+  owned_ = ownInContext(context_.get(), module_, api().cuModuleUnload);
 }
 
 std::unique_ptr<transport::Kernel> Module::kernel(const std::string& name) const {
-  const ContextScope scope(context_);
+  const ContextScope scope(context_.get());
   CUfunction function = nullptr;
   const CUresult result = api().cuModuleGetFunction(&function, module_, name.c_str());
   if (result == CUDA_ERROR_NOT_FOUND) throw Error(ErrorCode::kPlugin, "the module has no such kernel");
   check(result, "cuModuleGetFunction");
-  return std::make_unique<Kernel>(context_, function, limits_);
+  return std::make_unique<Kernel>(context_.get(), function, limits_);
 }
 
 }  // namespace ferrule::cuda

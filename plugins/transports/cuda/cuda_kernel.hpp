@@ -38,13 +38,14 @@ class Kernel final : public transport::Kernel {
 class Module final : public transport::Module {
  public:
   /// Tries the cubin, then the PTX, which an older driver refuses, then the source.
-  Module(const transport::KernelCode& code, CUcontext context, const transport::TransportInfo& info);
+  Module(const transport::KernelCode& code, std::shared_ptr<CUctx_st> context, const transport::TransportInfo& info);
 
   std::unique_ptr<transport::Kernel> kernel(const std::string& name) const override;
 
  private:
-  CUcontext context_;
-  CUmodule module_ = nullptr;  ///< Never unloaded, as its device is never closed.
+  std::shared_ptr<CUctx_st> context_;
+  CUmodule module_ = nullptr;
+  std::shared_ptr<void> owned_;
   transport::LaunchLimits limits_;
 };
 

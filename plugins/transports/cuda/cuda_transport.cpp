@@ -5,75 +5,19 @@
 
 #include "cuda_api.hpp"
 #include "cuda_kernel.hpp"
+#include "cuda_sharing.hpp"
+#include "cuda_stream.hpp"
 #include "nvrtc.hpp"
 
 namespace ferrule::cuda {
 namespace {
 
-using transport::Address;
 using transport::KernelCode;
+using transport::Memory;
+using transport::NativeHandleType;
 using transport::TransportInfo;
 
-class Stream final : public transport::Stream {
- public:
-  Stream(CUcontext context, CUstream callers, const std::string& uri)
-      : context_(context),
-        stream_(callers),
-        isOwn_(callers == nullptr),
-        submission_(transport::nativeSubmissionMutex(uri)) {
-    const ContextScope scope(context_);
-    // A blocking stream is ordered with the default one, where callers who name no stream leave their inputs.
-    if (isOwn_) check(api().cuStreamCreate(&stream_, CU_STREAM_DEFAULT), "cuStreamCreate");
-  }
-
-  // NOLINTNEXTLINE(bugprone-exception-escape): only the first call of `api` can throw.
-  ~Stream() override {
-    const ContextScope scope(context_);
-    if (isOwn_) api().cuStreamDestroy(stream_);
-  }
-
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
-
-  /// Takes no submission mutex: with pageable host memory, these calls wait for the device.
-  void copy(Address to, Address from, size_t bytes) override {
-    const auto device = [](Address address) { return std::bit_cast<CUdeviceptr>(address.data) + address.offset; };
-    const auto host = [](Address address) { return static_cast<std::byte*>(address.data) + address.offset; };
-    const ContextScope scope(context_);
-    if (to.onHost) {
-      check(api().cuMemcpyDtoHAsync(host(to), device(from), bytes, stream_), "cuMemcpyDtoHAsync");
-    } else if (from.onHost) {
-      check(api().cuMemcpyHtoDAsync(device(to), host(from), bytes, stream_), "cuMemcpyHtoDAsync");
-    } else {
-      check(api().cuMemcpyDtoDAsync(device(to), device(from), bytes, stream_), "cuMemcpyDtoDAsync");
-    }
-  }
-
-  void launch(transport::Kernel& kernel, const transport::LaunchGeometry& geometry,
-              std::span<const transport::KernelArg> args) override {
-    const ContextScope scope(context_);
-    const std::scoped_lock lock(submission_);
-    static_cast<Kernel&>(kernel).launch(geometry, args, stream_);
-  }
-
-  FerruleStatus call(FerruleRun run, const void* instance, const FerruleCall& arguments) override {
-    const ContextScope scope(context_);
-    return run(instance, &arguments);
-  }
-
-  void synchronize() override {
-    const ContextScope scope(context_);
-    check(api().cuStreamSynchronize(stream_), "cuStreamSynchronize");
-  }
-
-  void* native() const override { return stream_; }
-
- private:
-  CUcontext context_;
-  CUstream stream_;
-  bool isOwn_;
-  std::mutex& submission_;
-};
+constexpr uint32_t kNvidia = 0x10DE;
 
 CUdevice deviceAt(int index) {
   CUdevice device = 0;
@@ -81,27 +25,43 @@ CUdevice deviceAt(int index) {
   return device;
 }
 
-/// Works in the primary context, which PyTorch and CuPy share.
+/// Absent for what is no live context.
+std::optional<CUdevice> deviceOf(CUcontext context) {
+  if (context == nullptr || api().cuCtxPushCurrent(context) != CUDA_SUCCESS) return std::nullopt;
+  CUdevice device = 0;
+  const CUresult result = api().cuCtxGetDevice(&device);
+  api().cuCtxPopCurrent(&context);
+  return result == CUDA_SUCCESS ? std::optional(device) : std::nullopt;
+}
+
 class Device final : public transport::Device {
  public:
-  explicit Device(const TransportInfo& info) : transport::Device(info) {
-    check(api().cuDevicePrimaryCtxRetain(&context_, deviceAt(info.device.device_id)), "cuDevicePrimaryCtxRetain");
+  Device(const TransportInfo& info, const std::shared_ptr<void>& context)
+      : transport::Device(info), context_(std::static_pointer_cast<CUctx_st>(context)) {
+    if (deviceOf(context_.get()) != deviceAt(info.device.device_id)) {
+      throw Error(ErrorCode::kInvalidArgument, "the context is not one of " + info.uri);
+    }
   }
 
-  std::shared_ptr<void> allocate(size_t bytes) override {
-    const ContextScope scope(context_);
-    CUdeviceptr memory = 0;
-    check(api().cuMemAlloc(&memory, std::max<size_t>(bytes, 1)),
+  std::shared_ptr<Memory> allocate(size_t bytes) override {
+    const ContextScope scope(context_.get());
+    CUdeviceptr address = 0;
+    check(api().cuMemAlloc(&address, std::max<size_t>(bytes, 1)),
           ("allocating " + std::to_string(bytes) + " bytes").c_str());
-    return {std::bit_cast<void*>(memory), [context = context_](void* held) {
-              const ContextScope freeing(context);
-              api().cuCtxSynchronize();  // cuMemFree waits too in practice, but does not promise to.
-              api().cuMemFree(std::bit_cast<CUdeviceptr>(held));
-            }};
+    return describe(std::bit_cast<void*>(address), bytes, ownInContext(context_.get(), address, api().cuMemFree));
+  }
+
+  std::shared_ptr<Memory> share(const std::shared_ptr<Memory>& from, std::string& whyNot) override try {
+    const Mapped mapped =
+        from->device->isHost() ? mapHostMemory(context_.get(), from, *this) : mapExternalMemory(context_.get(), *from);
+    return describe(std::bit_cast<void*>(mapped.address), from->size, mapped.resources, from);
+  } catch (const Error& error) {
+    whyNot = error.what();
+    return nullptr;
   }
 
   std::unique_ptr<transport::Stream> createStream(void* native) override {
-    return std::make_unique<Stream>(context_, static_cast<CUstream>(native), info().uri);
+    return std::make_unique<Stream>(*this, context_.get(), static_cast<CUstream>(native));
   }
 
   bool accepts(const KernelCode& code) const override {
@@ -124,7 +84,7 @@ class Device final : public transport::Device {
     return std::make_unique<Module>(code, context_, info());
   }
 
-  CUcontext context_ = nullptr;
+  std::shared_ptr<CUctx_st> context_;
 };
 
 TransportInfo describe(int index) {
@@ -138,6 +98,14 @@ TransportInfo describe(int index) {
   check(api().cuDeviceGetName(name.data(), name.size() - 1, device), "cuDeviceGetName");
   const int capability =
       get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 + get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  CUuuid uuid{};
+  check(api().cuDeviceGetUuid(&uuid, device), "cuDeviceGetUuid");
+  const auto number = [&](CUdevice_attribute attribute) { return static_cast<uint32_t>(get(attribute)); };
+  const transport::DeviceIdentity identity{
+      .uuid = std::bit_cast<std::array<uint8_t, 16>>(uuid),
+      .pciAddress = {number(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID), number(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                     number(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)},
+      .vendorId = kNvidia};
   return {"cuda://" + std::to_string(index),
           "cuda",
           name.data(),
@@ -148,7 +116,8 @@ TransportInfo describe(int index) {
            {get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X), get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y),
             get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)},
            get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
-           get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)}};
+           get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)},
+          identity};
 }
 
 class Transport final : public transport::TransportPlugin {
@@ -156,22 +125,58 @@ class Transport final : public transport::TransportPlugin {
   std::string scheme() const override { return "cuda"; }
   DLDeviceType deviceType() const override { return kDLCUDA; }
 
+  std::optional<NativeHandleType> contextType() const override { return NativeHandleType::CudaContext; }
+
+  void declare() const override {
+    transport::declareBackendHandlesScheme("BufferCuda", "cuda");
+    for (const char* host : {"cpu", "shm"}) transport::declareSchemeInterop("BufferCuda", host, "cuda", false);
+    transport::declareSchemeInterop("BufferCuda", "vulkan", "cuda", true);
+  }
+
   std::vector<TransportInfo> discover() override {
     check(api().cuInit(0), "cuInit");
-    int count = 0;
-    check(api().cuDeviceGetCount(&count), "cuDeviceGetCount");
-    std::vector<TransportInfo> found(count);
-    for (int index = 0; index < count; ++index) found[index] = describe(index);
+    check(api().cuDeviceGetCount(&count_), "cuDeviceGetCount");
+    std::vector<TransportInfo> found(count_);
+    for (int index = 0; index < count_; ++index) found[index] = describe(index);
     return found;
   }
 
-  std::unique_ptr<transport::Device> open(const TransportInfo& info) override { return std::make_unique<Device>(info); }
+  /// The context is the primary one, which PyTorch and CuPy share.
+  std::shared_ptr<void> createNativeHandle(const TransportInfo& info, NativeHandleType type) override {
+    const CUdevice device = deviceAt(info.device.device_id);
+    if (type == NativeHandleType::CudaDevice) return {std::bit_cast<void*>(intptr_t{device}), [](void* /*number*/) {}};
+    if (type != NativeHandleType::CudaContext) return nullptr;
+    CUcontext context = nullptr;
+    check(api().cuDevicePrimaryCtxRetain(&context, device), "cuDevicePrimaryCtxRetain");
+    return {context, [device](CUcontext /*primary*/) { api().cuDevicePrimaryCtxRelease(device); }};
+  }
+
+  std::shared_ptr<transport::Device> open(const TransportInfo& info, const std::shared_ptr<void>& context) override {
+    return std::make_shared<Device>(info, context);
+  }
+
+  bool identifies(NativeHandleType type) const override {
+    return type == NativeHandleType::CudaDevice || type == NativeHandleType::CudaContext;
+  }
+
+  std::optional<size_t> identify(void* handle, NativeHandleType type) override {
+    const std::optional<intptr_t> device = type == NativeHandleType::CudaDevice
+                                               ? std::optional(reinterpret_cast<intptr_t>(handle))
+                                               : std::optional<intptr_t>(deviceOf(static_cast<CUcontext>(handle)));
+    for (int index = 0; index < count_; ++index) {
+      if (deviceAt(index) == device) return index;
+    }
+    return std::nullopt;
+  }
 
   KernelCode compileAhead(const KernelCode& code) override {
     KernelCode compiled = code;
     if (const Nvrtc* compiler = Nvrtc::find(CUDA_VERSION / 1000)) compiled.ptx = compiler->toPtx(code);
     return compiled;
   }
+
+ private:
+  int count_ = 0;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
+#include <CL/cl_ext.h>
 #include <ferrule/error.hpp>
 #include <ferrule/shared_object.hpp>
 
@@ -22,12 +23,16 @@ struct Api {
   FERRULE_IMPORT(library, clCreateKernel);
   FERRULE_IMPORT(library, clCreateProgramWithBinary);
   FERRULE_IMPORT(library, clCreateProgramWithSource);
+  FERRULE_IMPORT(library, clEnqueueBarrierWithWaitList);
   FERRULE_IMPORT(library, clEnqueueCopyBuffer);
+  FERRULE_IMPORT(library, clEnqueueMarkerWithWaitList);
   FERRULE_IMPORT(library, clEnqueueNDRangeKernel);
   FERRULE_IMPORT(library, clEnqueueReadBuffer);
   FERRULE_IMPORT(library, clEnqueueWriteBuffer);
   FERRULE_IMPORT(library, clFinish);
+  FERRULE_IMPORT(library, clFlush);
   FERRULE_IMPORT(library, clGetCommandQueueInfo);
+  FERRULE_IMPORT(library, clGetContextInfo);
   FERRULE_IMPORT(library, clGetDeviceIDs);
   FERRULE_IMPORT(library, clGetDeviceInfo);
   FERRULE_IMPORT(library, clGetKernelArgInfo);
@@ -38,11 +43,13 @@ struct Api {
   FERRULE_IMPORT(library, clGetProgramInfo);
   FERRULE_IMPORT(library, clReleaseCommandQueue);
   FERRULE_IMPORT(library, clReleaseContext);
+  FERRULE_IMPORT(library, clReleaseEvent);
   FERRULE_IMPORT(library, clReleaseKernel);
   FERRULE_IMPORT(library, clReleaseMemObject);
   FERRULE_IMPORT(library, clReleaseProgram);
   FERRULE_IMPORT(library, clRetainCommandQueue);
   FERRULE_IMPORT(library, clSetKernelArg);
+  FERRULE_IMPORT(library, clSetMemObjectDestructorCallback);
 };
 
 inline const Api& api() {

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <ferrule/device.hpp>
+
+#include <memory>
+#include <mutex>
+
+#include "cuda_api.hpp"
+
+namespace ferrule::cuda {
+
+class Stream final : public transport::Stream {
+ public:
+  /// With null `callers`, makes a stream of its own.
+  Stream(transport::Device& device, CUcontext context, CUstream callers);
+
+  std::shared_ptr<transport::Event> record() override;
+  void waitFor(transport::Event& event) override;
+  void copy(transport::Address to, transport::Address from, size_t bytes) override;
+  void launch(transport::Kernel& kernel, const transport::LaunchGeometry& geometry,
+              std::span<const transport::KernelArg> args) override;
+  FerruleStatus call(FerruleRun run, const void* instance, const FerruleCall& arguments) override;
+  void synchronize() override;
+  void* native() const override { return stream_; }
+
+ private:
+  class Event;
+
+  CUcontext context_;
+  CUstream stream_;
+  std::shared_ptr<void> owned_;
+  std::shared_ptr<Event> event_;
+  std::mutex& submission_;
+};
+
+}  // namespace ferrule::cuda

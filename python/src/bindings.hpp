@@ -1,0 +1,27 @@
+/// The parts of ferrule._core that have files of their own.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <ferrule/tensor.hpp>
+
+namespace ferrule::python {
+
+namespace nb = nanobind;
+
+void bindTensor(nb::module_& module);
+void bindTransports(nb::module_& module);
+
+/// With None for a dimension that is not known.
+nb::tuple tupleOf(const Shape& shape);
+
+/// The native handle of None, a ferrule.Stream or an integer.
+void* streamOf(nb::handle stream);
+
+/// Makes `multiprocessing` send tensors in shared memory by their descriptors, once there is such a tensor.
+Tensor noticingSharedMemory(Tensor tensor);
+
+inline void* pointerOf(uintptr_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace ferrule::python

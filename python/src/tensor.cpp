@@ -1,0 +1,171 @@
+/// ferrule.Tensor and ferrule.Stream.
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string_view.h>
+#include <ferrule/transport.hpp>
+
+#include <mutex>
+
+#include "arguments.hpp"
+#include "arrays.hpp"
+#include "bindings.hpp"
+
+namespace ferrule::python {
+namespace {
+
+using namespace nb::literals;
+
+/// A stream is for one thread at a time, and Python code expects no race.
+struct SharedStream {
+  explicit SharedStream(const std::string& uri) : stream(transport::openDevice(uri)->createStream(nullptr)) {}
+
+  template <class Body>
+  void use(const Body& body) {
+    const nb::gil_scoped_release released;
+    const std::scoped_lock lock(mutex);
+    stream->device().requireUsable();
+    body(*stream);
+  }
+
+  std::unique_ptr<transport::Stream> stream;
+  std::mutex mutex;
+};
+
+/// A name, or anything that NumPy takes for a type.
+DataType typeOf(nb::handle dtype) {
+  const nb::str name = nb::isinstance<nb::str>(dtype)
+                           ? nb::str(dtype)
+                           : nb::str(nb::module_::import_("numpy").attr("dtype")(dtype).attr("name"));
+  for (int32_t code = 1; code <= FERRULE_BFLOAT16; ++code) {
+    if (fromOnnx(code) != DataType::kNone && nameOf(fromOnnx(code)) == name.c_str()) return fromOnnx(code);
+  }
+  throw Error(ErrorCode::kInvalidArgument, std::string("there is no element type \"") + name.c_str() + "\"");
+}
+
+Transfer transferOf(std::optional<bool> copy) {
+  return !copy ? Transfer::kCheapest : *copy ? Transfer::kCopy : Transfer::kZeroCopy;
+}
+
+nb::object asNumpy(const Tensor& tensor, std::optional<bool> copy) {
+  return toNumpy(withoutGil([&] {
+    Tensor host = tensor.to("cpu://", transferOf(copy));
+    host.wait();
+    return host;
+  }));
+}
+
+nb::object exportCapsule(const Tensor& tensor, std::optional<int64_t> stream,
+                         std::optional<std::pair<int, int>> version, std::optional<std::pair<int, int>> device,
+                         std::optional<bool> copy) {
+  const bool isVersioned = version && version->first >= 1;
+  if (tensor.isReadOnly() && !isVersioned && copy != true)
+    throw nb::buffer_error("the tensor is read-only, which this consumer cannot be told");
+  return toCapsule(
+      withoutGil([&] {
+        const DLDevice own = tensor.device();
+        const DLDevice wanted = device ? DLDevice{static_cast<DLDeviceType>(device->first), device->second} : own;
+        const Tensor moved = isSameDevice(wanted, own) && copy != true
+                                 ? tensor
+                                 : tensor.to(transport::openDevice(wanted)->info().uri, transferOf(copy));
+        // On CUDA, None is the default stream, and -1 leaves the ordering to the consumer.
+        if (wanted.device_type != kDLCUDA || moved.memory() == nullptr) return moved.exportDLPack();
+        if (stream == -1) return Tensor(moved.dlpack(), moved.owner()).exportDLPack();
+        return moved.exportDLPack(
+            moved.memory()->device->createStream(pointerOf(std::max<int64_t>(stream.value_or(1), 1))).get());
+      }),
+      isVersioned);
+}
+
+}  // namespace
+
+nb::tuple tupleOf(const Shape& shape) {
+  nb::list dims;
+  for (const int64_t dim : shape) dims.append(dim < 0 ? nb::none() : nb::int_(dim));
+  return nb::tuple(dims);
+}
+
+void* streamOf(nb::handle stream) {
+  if (stream.is_none()) return nullptr;
+  if (SharedStream* own = nullptr; !PyLong_Check(stream.ptr()) && nb::try_cast(stream, own))
+    return own->stream->native();
+  // CUDA calls its default stream 0, where Ferrule's null means no stream; 1 is that stream's other name.
+  if (uintptr_t handle = 0; nb::try_cast(stream, handle)) return pointerOf(std::max<uintptr_t>(handle, 1));
+  throw Error(
+      ErrorCode::kInvalidArgument,
+      std::string("a stream is a ferrule.Stream or a handle as an integer, not a ") + nb::inst_name(stream).c_str());
+}
+
+Tensor noticingSharedMemory(Tensor tensor) {
+  static bool isRegistered = false;
+  if (!isRegistered && tensor.uri() == "shm://") isRegistered = nb::module_::import_("ferrule._sharing").is_valid();
+  return tensor;
+}
+
+void bindTensor(nb::module_& module) {
+  nb::class_<SharedStream>(module, "Stream", "A queue of work on one device.")
+      .def(nb::init<std::string>(), "device"_a)
+      .def_prop_ro("handle",
+                   [](const SharedStream& self) { return reinterpret_cast<uintptr_t>(self.stream->native()); })
+      .def("synchronize",
+           [](SharedStream& self) { self.use([](transport::Stream& stream) { stream.synchronize(); }); });
+
+  nb::class_<Tensor>(module, "Tensor", "An array on any of Ferrule's devices.")
+      .def(
+          "__init__", [](Tensor* self, nb::handle array) { new (self) Tensor(toTensor(array).tracked()); }, "array"_a,
+          "Views an array, without a copy where it can.")
+      .def_static(
+          "empty",
+          [](const std::vector<int64_t>& shape, nb::handle dtype, const std::string& device) {
+            return noticingSharedMemory(Tensor::empty(typeOf(dtype), Shape(shape), device));
+          },
+          "shape"_a, "dtype"_a, "device"_a = "cpu://", "Allocates, with undefined contents.")
+      .def_static(
+          "wrap",
+          [](uintptr_t address, const std::vector<int64_t>& shape, nb::handle dtype, const std::string& device,
+             nb::handle release) {
+            return Tensor::wrap(device, pointerOf(address), typeOf(dtype), Shape(shape),
+                                release.is_none() ? nullptr : callbackOf(release));
+          },
+          "address"_a, "shape"_a, "dtype"_a, "device"_a = "cpu://", "release"_a = nb::none(),
+          "Views dense memory by its address or handle. `release()` is called when nothing uses it any more.")
+      .def_prop_ro("shape", [](const Tensor& tensor) { return tupleOf(tensor.shape()); })
+      .def_prop_ro("dtype", [](const Tensor& tensor) { return nameOf(tensor.type()); })
+      .def_prop_ro("device", &Tensor::uri)
+      .def_prop_ro("address", [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); })
+      .def(
+          "to",
+          [](const Tensor& tensor, const std::string& device, std::optional<bool> copy) {
+            return noticingSharedMemory(withoutGil([&] { return tensor.to(device, transferOf(copy)); }));
+          },
+          "device"_a, "copy"_a = nb::none(),
+          "This tensor on another device: shared where it can be, else copied. `copy` demands the one or the other.")
+      .def(
+          "copy_from",
+          [](const Tensor& tensor, nb::handle source, SharedStream* stream) {
+            const Tensor from = toTensor(source, {.plainType = tensor.type()});
+            if (stream == nullptr) return withoutGil([&] { tensor.copyFrom(from); });
+            stream->use([&](transport::Stream& queue) { tensor.copyFrom(from, &queue); });
+          },
+          "source"_a, "stream"_a = nb::none(), "Writes an array of the same type and shape into this tensor.")
+      .def("wait", &Tensor::wait, nb::call_guard<nb::gil_scoped_release>(),
+           "Waits for the work that is enqueued on it.")
+      .def(
+          "numpy", [](const Tensor& tensor) { return asNumpy(tensor, true); }, "Copies into a NumPy array.")
+      .def(
+          "__array__",
+          [](const Tensor& tensor, nb::handle /*dtype*/, std::optional<bool> copy) { return asNumpy(tensor, copy); },
+          "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack__", exportCapsule, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
+           "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__",
+           [](const Tensor& tensor) {
+             return std::pair<int, int>(tensor.device().device_type, tensor.device().device_id);
+           })
+      .def("__reduce__",
+           [](nb::handle self) { return nb::make_tuple(nb::type<Tensor>(), nb::make_tuple(self.attr("numpy")())); })
+      .def("__repr__", [](const Tensor& tensor) {
+        return "<ferrule.Tensor " + std::string(nameOf(tensor.type())) + " " + toString(tensor.shape()) + " on " +
+               tensor.uri() + ">";
+      });
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,200 @@
+#include <pthread.h>
+#include <ferrule/log.hpp>
+#include <ferrule/shared_object.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <cctype>
+
+#include "core/fail.hpp"
+#include "core/files.hpp"
+#include "transport/endpoints.hpp"
+
+namespace ferrule {
+namespace detail {
+namespace {
+
+using transport::TransportPlugin;
+
+std::atomic<uint32_t> forks = 0;
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function.
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
+std::unique_ptr<TransportPlugin> openPlugin(const std::filesystem::path& path) try {
+  const SharedObject checked = SharedObject::fromFile(path);
+  if (checked.find("ferruleTransportPlugin") == nullptr)
+    fail(ErrorCode::kPlugin, "it does not export ferruleTransportPlugin");
+  const SharedObject kept = SharedObject::driver(std::filesystem::absolute(path));
+  return std::unique_ptr<TransportPlugin>(kept.require<decltype(&ferruleTransportPlugin)>("ferruleTransportPlugin")());
+} catch (...) {
+  rethrowWith(ErrorCode::kPlugin, "cannot load transport " + path.string());
+}
+
+/// Never destroyed: drivers do not survive being closed at exit.
+struct SchemeTable {
+  static SchemeTable& instance() {
+    static auto& table = *new SchemeTable;
+    return table;
+  }
+
+  SchemeTable() {
+    for (const auto& path : installedLibraries("transports")) {
+      try {
+        add(openPlugin(path));
+      } catch (const Error& error) {
+        log(LogLevel::kWarning, error.what());
+      }
+    }
+  }
+
+  void add(std::unique_ptr<TransportPlugin> plugin) {
+    const std::string name = plugin ? plugin->scheme() : "";
+    if (!transport::getUriScheme(name + "://"))
+      fail(ErrorCode::kInvalidArgument, "a transport plugin is null or has no valid scheme");
+    std::unique_lock lock(mutex);
+    const auto [entry, isNew] = schemes.try_emplace(name, std::move(plugin));
+    lock.unlock();
+    if (!isNew) fail(ErrorCode::kAlreadyExists, "the scheme {:?} has a transport plugin already", name);
+    entry->second.plugin().declare();
+  }
+
+  std::mutex mutex;
+  std::map<std::string, Scheme> schemes;
+};
+
+}  // namespace
+
+uint32_t forkCount() {
+  return forks.load(std::memory_order_relaxed);
+}
+
+void requireNoForkSince(uint32_t earlier, const transport::TransportInfo& info) {
+  if (earlier == forkCount() || info.device.device_type == kDLCPU) return;
+  fail(ErrorCode::kDevice,
+       "{} cannot be used after fork, since the parent had opened its driver; start this process "
+       "anew (multiprocessing's \"spawn\"), or fork before any device is listed",
+       info.uri);
+}
+
+std::deque<Endpoint>& Scheme::endpoints() {
+  std::call_once(discovered_, [this] {
+    try {
+      for (transport::TransportInfo& info : plugin_->discover()) endpoints_.emplace_back(*plugin_, std::move(info));
+      if (endpoints_.empty()) absence_ = "its driver offers no device";
+    } catch (const std::exception& error) {
+      absence_ = error.what();
+    }
+  });
+  return endpoints_;
+}
+
+std::vector<Scheme*> allSchemes() {
+  SchemeTable& table = SchemeTable::instance();
+  const std::scoped_lock lock(table.mutex);
+  std::vector<Scheme*> schemes;
+  schemes.reserve(table.schemes.size());
+  for (auto& [name, scheme] : table.schemes) schemes.push_back(&scheme);
+  return schemes;
+}
+
+Scheme* findScheme(const std::string& name) {
+  SchemeTable& table = SchemeTable::instance();
+  const std::scoped_lock lock(table.mutex);
+  const auto found = table.schemes.find(name);
+  return found != table.schemes.end() ? &found->second : nullptr;
+}
+
+Endpoint* findEndpoint(const std::string& uri) {
+  Scheme* scheme = findScheme(transport::getUriScheme(uri).value_or(""));
+  if (scheme == nullptr) return nullptr;
+  const auto found =
+      std::ranges::find_if(scheme->endpoints(), [&](const Endpoint& each) { return each.info.uri == uri; });
+  return found != scheme->endpoints().end() ? &*found : nullptr;
+}
+
+Endpoint& requireEndpoint(const std::string& uri) {
+  if (Endpoint* endpoint = findEndpoint(uri)) return *endpoint;
+  failToFindDevice('"' + uri + '"', findScheme(transport::getUriScheme(uri).value_or("")));
+}
+
+void failToFindDevice(const std::string& wanted, const Scheme* scheme) {
+  std::string present;
+  for (const auto& info : transport::getAllTransports()) present += (present.empty() ? "" : ", ") + info.uri;
+  const std::string reason = scheme != nullptr && !scheme->absence().empty() ? " (" + scheme->absence() + ")" : "";
+  fail(ErrorCode::kDevice, "there is no device {}{}; this machine has {}", wanted, reason,
+       present.empty() ? "none" : present);
+}
+
+}  // namespace detail
+
+namespace transport {
+
+using detail::allSchemes;
+using detail::Endpoint;
+using detail::Scheme;
+
+void registerTransportPlugin(std::unique_ptr<TransportPlugin> plugin) {
+  detail::SchemeTable::instance().add(std::move(plugin));
+}
+
+void loadTransportPlugin(const std::filesystem::path& library) {
+  registerTransportPlugin(detail::openPlugin(library));
+}
+
+std::vector<std::string> getAvailableSchemes() {
+  std::vector<std::string> names;
+  for (Scheme* scheme : allSchemes()) {
+    if (!scheme->endpoints().empty()) names.push_back(scheme->plugin().scheme());
+  }
+  return names;
+}
+
+std::map<std::string, std::string> getAbsentSchemes() {
+  std::map<std::string, std::string> reasons;
+  for (Scheme* scheme : allSchemes()) {
+    if (scheme->endpoints().empty()) reasons[scheme->plugin().scheme()] = scheme->absence();
+  }
+  return reasons;
+}
+
+std::vector<TransportInfo> getAllTransports() {
+  std::vector<TransportInfo> all;
+  for (Scheme* scheme : allSchemes())
+    std::ranges::transform(scheme->endpoints(), std::back_inserter(all), &Endpoint::info);
+  return all;
+}
+
+std::vector<TransportInfo> getTransportsForScheme(const std::string& scheme, const std::string& targetInteropScheme) {
+  std::vector<TransportInfo> found;
+  Scheme* source = detail::findScheme(scheme);
+  if (source == nullptr) return found;
+  const auto targets = targetInteropScheme.empty() ? found : getTransportsForScheme(targetInteropScheme);
+  for (const Endpoint& each : source->endpoints()) {
+    const auto isLinked = [&](const TransportInfo& target) {
+      return detail::interopBackend(each.info, target).has_value();
+    };
+    if (targetInteropScheme.empty() || std::ranges::any_of(targets, isLinked)) found.push_back(each.info);
+  }
+  return found;
+}
+
+bool isValidTransportUri(const std::string& transportUri) {
+  return detail::findEndpoint(transportUri) != nullptr;
+}
+
+std::optional<std::string> getUriScheme(const std::string& transportUri) {
+  const size_t end = transportUri.find("://");
+  if (end == std::string::npos || std::isalpha(static_cast<unsigned char>(transportUri[0])) == 0) return std::nullopt;
+  std::string scheme = transportUri.substr(0, end);
+  const auto isAllowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '+' || c == '-' || c == '.'; };
+  return std::ranges::all_of(scheme, isAllowed) ? std::optional(scheme) : std::nullopt;
+}
+
+KernelCode compileAhead(KernelCode code) {
+  for (Scheme* scheme : allSchemes()) code = scheme->plugin().compileAhead(code);
+  return code;
+}
+
+}  // namespace transport
+}  // namespace ferrule

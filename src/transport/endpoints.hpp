@@ -1,0 +1,63 @@
+/// The process's table of transport plugins, and of what each has found. Nothing ever leaves it.
+#pragma once
+
+#include <ferrule/transport.hpp>
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace ferrule::detail {
+
+/// How many times `fork` has made this process or its ancestors.
+uint32_t forkCount();
+void requireNoForkSince(uint32_t forks, const transport::TransportInfo& info);
+
+/// One URI.
+struct Endpoint {
+  Endpoint(transport::TransportPlugin& owner, transport::TransportInfo found) : plugin(owner), info(std::move(found)) {}
+
+  transport::TransportPlugin& plugin;
+  const transport::TransportInfo info;
+  const uint32_t forks = forkCount();
+
+  std::mutex submissionMutex;
+  std::recursive_mutex contextMutex;
+  std::map<transport::NativeHandleType, std::shared_ptr<void>> handles;  ///< Guarded by `contextMutex`.
+  /// Changed under both, so that finding an open device waits for nobody's use of the context.
+  std::mutex deviceMutex;
+  std::shared_ptr<transport::Device> device;
+};
+
+/// One plugin. It discovers on its own, so that a slow driver holds up no other scheme.
+class Scheme {
+ public:
+  explicit Scheme(std::unique_ptr<transport::TransportPlugin> plugin) : plugin_(std::move(plugin)) {}
+
+  transport::TransportPlugin& plugin() const { return *plugin_; }
+  std::deque<Endpoint>& endpoints();
+  /// Why there are none, after `endpoints`.
+  const std::string& absence() const { return absence_; }
+
+ private:
+  std::unique_ptr<transport::TransportPlugin> plugin_;
+  std::once_flag discovered_;
+  std::deque<Endpoint> endpoints_;
+  std::string absence_;
+};
+
+/// These load the installed transports' libraries, and open no driver.
+std::vector<Scheme*> allSchemes();
+Scheme* findScheme(const std::string& name);
+
+Endpoint* findEndpoint(const std::string& uri);
+Endpoint& requireEndpoint(const std::string& uri);
+[[noreturn]] void failToFindDevice(const std::string& wanted, const Scheme* scheme);
+
+/// The name of the back end that links two devices, if one does.
+std::optional<std::string> interopBackend(const transport::TransportInfo& a, const transport::TransportInfo& b);
+
+}  // namespace ferrule::detail
