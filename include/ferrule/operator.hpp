@@ -30,6 +30,10 @@ class FERRULE_API Operator {
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs, const std::vector<Tensor>& buffers = {},
                                  void* stream = nullptr) const;
 
+  /// The same, into a vector whose memory is used again.
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::vector<Tensor>& results,
+           void* stream = nullptr) const;
+
  private:
   class State;
   std::shared_ptr<State> state_;

@@ -8,6 +8,7 @@ namespace ferrule::python {
 
 namespace nb = nanobind;
 
+void bindOperator(nb::module_& module);
 void bindTensor(nb::module_& module);
 void bindTransports(nb::module_& module);
 

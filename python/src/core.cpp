@@ -1,6 +1,5 @@
-/// ferrule._core: engines, operators and tensors. It links neither the builder nor protobuf.
+/// ferrule._core: the module, and its engines. It links neither the builder nor protobuf.
 #include <nanobind/stl/string_view.h>
-#include <ferrule/operator.hpp>
 
 #include <mutex>
 
@@ -85,35 +84,6 @@ struct SharedContext {
   std::mutex mutex;
 };
 
-nb::object callOperator(const Operator& op, const nb::args& arrays, nb::handle out, nb::handle handle) {
-  void* stream = streamOf(handle);
-  OutputKind kind;
-  std::vector<Tensor> inputs;
-  inputs.reserve(arrays.size());
-  for (const nb::handle array : arrays) {
-    inputs.push_back(array.is_none() ? Tensor()
-                                     : toTensor(array, {.role = "input", .position = inputs.size(), .stream = stream}));
-    if (inputs.back()) kind.notice(array, inputs.back());
-  }
-  const bool isSeveral = nb::isinstance<nb::tuple>(out) || nb::isinstance<nb::list>(out);
-  const nb::tuple given = out.is_none() ? nb::tuple() : isSeveral ? nb::tuple(out) : nb::make_tuple(out);
-  std::vector<Tensor> buffers;
-  for (const nb::handle array : given) {
-    const ImportOptions options{
-        .role = "the buffer for output", .position = buffers.size(), .writable = true, .stream = stream};
-    buffers.push_back(array.is_none() ? Tensor() : toTensor(array, options));
-  }
-
-  const std::vector<Tensor> results = withoutGil([&] { return op(inputs, buffers, stream); });
-  const auto convert = [&](size_t i) {
-    return kind.convert(results[i], i < buffers.size() && buffers[i] ? given[i] : nb::handle());
-  };
-  if (results.size() == 1) return convert(0);
-  nb::list converted;
-  for (size_t i = 0; i < results.size(); ++i) converted.append(convert(i));
-  return nb::tuple(converted);
-}
-
 void bindEngine(nb::module_& module) {
   const auto specsOf = [](const std::vector<TensorSpec>& specs) {
     const nb::object make = nb::module_::import_("ferrule._arrays").attr("TensorSpec");
@@ -192,10 +162,5 @@ NB_MODULE(_core, module) {
   bindTensor(module);
   bindTransports(module);
   bindEngine(module);
-
-  nb::class_<Operator>(module, "Operator", "One operator, which runs on the device of its inputs.")
-      .def("__call__", callOperator, "inputs"_a, "out"_a = nb::none(), "stream"_a = nb::none());
-  module.def(
-      "op", [](const std::string& name, const Fields& fields, const RuntimeOptions& runtime, const std::string& version,
-               const std::string& tactic) { return Operator(name, fields, {runtime, version, tactic}); });
+  bindOperator(module);
 }

@@ -85,8 +85,8 @@ nb::tuple tupleOf(const Shape& shape) {
 
 void* streamOf(nb::handle stream) {
   if (stream.is_none()) return nullptr;
-  if (SharedStream* own = nullptr; !PyLong_Check(stream.ptr()) && nb::try_cast(stream, own))
-    return own->stream->native();
+  static const nb::handle type = nb::type<SharedStream>();
+  if (stream.type().is(type) && nb::inst_ready(stream)) return nb::inst_ptr<SharedStream>(stream)->stream->native();
   // CUDA calls its default stream 0, where Ferrule's null means no stream; 1 is that stream's other name.
   if (uintptr_t handle = 0; nb::try_cast(stream, handle)) return pointerOf(std::max<uintptr_t>(handle, 1));
   throw Error(

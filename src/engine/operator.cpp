@@ -52,7 +52,7 @@ class Operator::State {
 
   const PluginRegistry& registry() const { return *registry_; }
 
-  Variant& variantFor(const std::vector<Tensor>& inputs) {
+  Variant& variantFor(std::span<const Tensor> inputs) {
     const auto onDevice = std::ranges::find_if_not(inputs, &Tensor::onHost);
     const std::scoped_lock lock(mutex_);
     for (Variant& variant : variants_) {
@@ -94,19 +94,26 @@ Operator::Operator(const std::string& name, const Fields& fields, const Operator
                                [&] { return std::make_shared<State>(name, fields, options); })) {}
 
 std::vector<Tensor> Operator::operator()(const std::vector<Tensor>& inputs, const std::vector<Tensor>& buffers,
-                                         void* stream) const try {
+                                         void* stream) const {
+  std::vector<Tensor> results;
+  run(inputs, buffers, results, stream);
+  return results;
+}
+
+void Operator::run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::vector<Tensor>& results,
+                   void* stream) const try {
   State::Variant& variant = state_->variantFor(inputs);
   const detail::Program& program = *variant.program;
   std::vector<Tensor> present;
   if (inputs.size() != program.graph.inputs.size()) {
     std::ranges::copy_if(inputs, std::back_inserter(present), &Tensor::operator bool);
   }
-  std::vector<Tensor> results(program.graph.outputs.size());
+  results.resize(program.graph.outputs.size());
   const auto runner = variant.runners.borrow(program);
-  runner->run(inputs.size() != program.graph.inputs.size() ? present : inputs, buffers, results, stream);
+  runner->run(inputs.size() != program.graph.inputs.size() ? std::span<const Tensor>(present) : inputs, buffers,
+              results, stream);
   // Nobody would hear of the fault later.
   if (runner->hasUnreadReports()) runner->synchronize();
-  return results;
 } catch (const Error& error) {
   state_->registry().report(error);
   throw;
