@@ -98,7 +98,7 @@ class FERRULE_API PluginRegistry {
   /// "acme::Decode version 2, which is not registered", and on further lines the library that supplied it and the
   /// near matches. An empty version stands for any.
   std::string explainMiss(const std::string& name, const std::string& version, const std::string& nameSpace,
-                          const std::string& builtWith = {}) const;
+                          CreatorKind kind, const std::string& builtWith = {}) const;
 
   bool isParentSearchEnabled() const;
   void setParentSearchEnabled(bool enabled);

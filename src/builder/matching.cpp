@@ -292,7 +292,7 @@ std::string whyNotTaken(const pb::NodeProto& node, const Match& match, const Plu
   if (match.isStandard)
     return labelOf(node.name(), domain, node.op_type()) + " has no operator of Ferrule's or of a plugin";
   return "node \"" + node.name() + "\" needs " +
-         registry.explainMiss(node.op_type(), pluginAttribute(node, "plugin_version"), domain);
+         registry.explainMiss(node.op_type(), pluginAttribute(node, "plugin_version"), domain, CreatorKind::kOperator);
 }
 
 }  // namespace ferrule::detail

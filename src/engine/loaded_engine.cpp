@@ -67,7 +67,7 @@ class Binder {
     const auto& libraries = file_.description().libraries;
     const bool isEmbedded = std::ranges::find(libraries, plugin.library, &format::LibraryT::name) != libraries.end();
     fail(isEmbedded ? ErrorCode::kCodeNotAllowed : ErrorCode::kNotFound, "{} needs {}\n  {}", user,
-         registry_.explainMiss(plugin.name, plugin.version, plugin.name_space, plugin.library),
+         registry_.explainMiss(plugin.name, plugin.version, plugin.name_space, kind, plugin.library),
          isEmbedded ? "the file holds that library; if you trust the file, pass --allow-code (allow_code=True)"
                     : "pass the library with --plugin (plugins=[...])");
   }

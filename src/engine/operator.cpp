@@ -24,7 +24,8 @@ CreatorHandle findOperator(const PluginRegistry& registry, const std::string& fu
   };
   if (CreatorHandle found = findIn(nameSpace)) return found;
   if (CreatorHandle found = isBare ? findIn("ferrule") : nullptr) return found;
-  detail::fail(ErrorCode::kNotFound, "the call asks for {}", registry.explainMiss(name, version, nameSpace));
+  detail::fail(ErrorCode::kNotFound, "the call asks for {}",
+               registry.explainMiss(name, version, nameSpace, CreatorKind::kOperator));
 }
 
 }  // namespace

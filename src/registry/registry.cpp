@@ -138,7 +138,7 @@ CreatorHandle PluginRegistry::getCreator(const char* pluginName, const char* plu
                                       detail::checkedName(pluginVersion, "the plugin's version"),
                                       detail::checkedName(pluginNamespace, "the plugin's namespace"), kind);
     if (found || getErrorRecorder() == nullptr) return found;
-    fail(ErrorCode::kNotFound, "a lookup asked for {}", explainMiss(pluginName, pluginVersion, pluginNamespace));
+    fail(ErrorCode::kNotFound, "a lookup asked for {}", explainMiss(pluginName, pluginVersion, pluginNamespace, kind));
   });
 }
 
@@ -166,9 +166,11 @@ std::vector<CreatorHandle> PluginRegistry::getVisibleCreators(CreatorKind kind) 
 }
 
 std::string PluginRegistry::explainMiss(const std::string& name, const std::string& version,
-                                        const std::string& nameSpace, const std::string& builtWith) const {
+                                        const std::string& nameSpace, CreatorKind kind,
+                                        const std::string& builtWith) const {
   const std::string wanted = qualifiedName(nameSpace, name) + (version.empty() ? "" : " version " + version);
-  if (const CreatorHandle other = findCreator(name, version, nameSpace)) {
+  // One of the right kind has been registered since the miss, and is listed below.
+  if (const CreatorHandle other = findCreator(name, version, nameSpace); other && !isOfKind(*other, kind)) {
     return fmt::format("{}, which is registered, but as {}", wanted,
                        other->kind == CreatorKind::kOperator ? "an operator" : "a delegate");
   }

@@ -153,11 +153,16 @@ TEST_F(Registry, AnotherKindIsAMiss) {
   EXPECT_EQ(PluginRegistry::global().getAllCreators(CreatorKind::kDelegate).size(), 1U);
 }
 
+TEST_F(Registry, ACreatorThatCameAfterTheMissIsNotCalledAnotherKind) {
+  EXPECT_THAT(registry.explainMiss("onnxruntime", "1", "ferrule", CreatorKind::kDelegate),
+              HasSubstr("which is not registered\n  registered now: ferrule::onnxruntime"));
+}
+
 TEST_F(Registry, AMissNamesTheNearMatches) {
   const FerruleCreator lowerCase = creatorNamed("addbias", "2");
   registry.loadLibrary(library("plain").c_str());
   registry.registerCreator(lowerCase, "other");
-  EXPECT_EQ(registry.explainMiss("AddBias", "2", "c", "libnew.so"),
+  EXPECT_EQ(registry.explainMiss("AddBias", "2", "c", CreatorKind::kOperator, "libnew.so"),
             "c::AddBias version 2, which is not registered\n"
             "  it was built with libnew.so\n"
             "  registered now: c::AddBias version 1 (libplain.so), other::addbias version 2");

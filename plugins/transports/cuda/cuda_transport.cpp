@@ -160,9 +160,9 @@ class Transport final : public transport::TransportPlugin {
   }
 
   std::optional<size_t> identify(void* handle, NativeHandleType type) override {
-    const std::optional<intptr_t> device = type == NativeHandleType::CudaDevice
-                                               ? std::optional(reinterpret_cast<intptr_t>(handle))
-                                               : std::optional<intptr_t>(deviceOf(static_cast<CUcontext>(handle)));
+    auto device = reinterpret_cast<intptr_t>(handle);
+    if (type == NativeHandleType::CudaContext)
+      device = deviceOf(static_cast<CUcontext>(handle)).value_or(CU_DEVICE_INVALID);
     for (int index = 0; index < count_; ++index) {
       if (deviceAt(index) == device) return index;
     }
