@@ -94,3 +94,10 @@ void findDevice(const std::string& scheme, std::string& uri) {
 }
 
 }  // namespace ferrule::test
+
+#ifdef __SANITIZE_ADDRESS__
+/// ONNX Runtime's probe of the processor loses 32 bytes, once.
+extern "C" FERRULE_API const char* __lsan_default_suppressions() {
+  return "leak:cpuinfo_x86_linux_init";
+}
+#endif
