@@ -118,7 +118,11 @@ def pyopencl_launch(by_call: bool) -> Work:
 
 
 def time_launches() -> None:
-    contenders = {"ours": our_launch, "call": partial(pyopencl_launch, True), "steps": partial(pyopencl_launch, False)}
+    contenders: dict[str, Callable[[], Work]] = {
+        "ours": our_launch,
+        "call": partial(pyopencl_launch, True),
+        "steps": partial(pyopencl_launch, False),
+    }
     (own, *peers) = (timing.result for timing in race(contenders, rounds=0).values())
     require(all(np.array_equal(own[1], values) for _, values in peers), "a launch")
     peer = min(seconds for seconds, _ in peers)

@@ -105,6 +105,7 @@ class Binder {
 
   std::shared_ptr<const BoundDelegate> bindPart(const format::PartT& stored) const {
     std::vector<std::unique_ptr<Guest>> guests;
+    guests.reserve(stored.guests.size());
     for (const auto& node : stored.guests) {
       guests.push_back(
           std::make_unique<Guest>(node->guest_type, Program::single(bindNode(*node), constantsOf(*node), 1)));

@@ -14,7 +14,7 @@ namespace ferrule::detail {
 
 /// How many times `fork` has made this process or its ancestors.
 uint32_t forkCount();
-void requireNoForkSince(uint32_t forks, const transport::TransportInfo& info);
+void requireNoForkSince(uint32_t earlier, const transport::TransportInfo& info);
 
 /// One URI.
 struct Endpoint {

@@ -83,14 +83,14 @@ DLManagedTensorVersioned* Tensor::exportDLPack(transport::Stream* consumer) cons
   if (memory_ != nullptr) memory_->await(consumer, true);
   struct Exported {
     Tensor tensor;
-    DLManagedTensorVersioned managed{};
+    DLManagedTensorVersioned managed{
+        {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+        this,
+        [](DLManagedTensorVersioned* self) { delete static_cast<Exported*>(self->manager_ctx); },
+        tensor.isReadOnly() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
+        tensor.dlpack()};
   };
   auto* exported = new Exported{*this};
-  exported->managed = {{DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
-                       exported,
-                       [](DLManagedTensorVersioned* self) { delete static_cast<Exported*>(self->manager_ctx); },
-                       isReadOnly_ ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
-                       exported->tensor.dlpack()};
   return &exported->managed;
 }
 
