@@ -66,7 +66,6 @@ target_link_libraries(ferrule_builder PUBLIC Ferrule::runtime
                       PRIVATE ferrule_internal ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
 find_package(CLI11 CONFIG REQUIRED)
-
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(ferrule_cli ${cli_sources})
 set_target_properties(ferrule_cli PROPERTIES OUTPUT_NAME ferrule)

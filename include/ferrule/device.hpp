@@ -164,7 +164,7 @@ class FERRULE_API Device : public std::enable_shared_from_this<Device> {
   virtual std::shared_ptr<Memory> allocate(size_t bytes) = 0;
 
   /// The same bytes as `from`, which is not empty and is on a device with a declared path to this one. Where that
-  /// cannot be done, gives null and says why.
+  /// cannot be done, gives null and says why, or throws the reason.
   virtual std::shared_ptr<Memory> share(const std::shared_ptr<Memory>& from, std::string& whyNot);
 
   /// Memory that a device of this scheme exported in another process. Takes `descriptor` over.

@@ -3,7 +3,6 @@
 #include <ferrule/engine.hpp>
 #include <ferrule/export.hpp>
 #include <ferrule/fields.hpp>
-
 #include <ferrule/tensor.hpp>
 
 #include <memory>

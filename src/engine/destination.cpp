@@ -10,6 +10,7 @@
 #include "transport/transfer.hpp"
 
 namespace ferrule::detail {
+
 CallerDestination::CallerDestination(const Program& program, std::span<const Tensor> inputs,
                                      std::span<const Tensor> buffers, std::span<Tensor> results,
                                      std::span<const TensorSpec> specs)
@@ -32,7 +33,6 @@ const std::string& CallerDestination::outputName(size_t output) const {
 void CallerDestination::checkBuffer(size_t output, std::span<const Tensor> inputs) const {
   const Tensor& buffer = buffers_[output];
   const std::string& name = outputName(output);
-
   const DataType type = program_.graph.values[program_.graph.outputs[output]].type;
   if (buffer.type() != type) {
     fail(ErrorCode::kInvalidArgument, "output {:?} is {}, but its buffer is {}", name, nameOf(type),

@@ -35,7 +35,6 @@ class Operator::State {
  public:
   struct Variant {
     std::vector<detail::InputSignature> signature;
-
     std::unique_ptr<detail::Program> program;
     detail::Pool<detail::Runner> runners;
   };

@@ -11,7 +11,6 @@ Program::Program(Graph steps, std::vector<Work> stepWork, transport::Device& tar
       graph(std::move(steps)),
       work(std::move(stepWork)),
       schedule(makeSchedule(graph, target.info().hasUnifiedMemory)),
-
       threads(transport::hostDevice().threads(threadCount)) {
   constants.reserve(schedule.registers.size());
   for (const Schedule::Register& place : schedule.registers) {

@@ -34,7 +34,6 @@ struct FERRULE_API Program {
   std::vector<Work> work;
   Schedule schedule;
   std::vector<Tensor> constants;  ///< By register.
-
   FerruleThreads threads;
 };
 

@@ -18,6 +18,10 @@ using Kind = Schedule::Instruction::Kind;
 
 const Tensor kAbsent;
 
+bool isOnSide(const Tensor& tensor, bool onDevice, const Program& program) {
+  return onDevice ? isOn(tensor, *program.device) : tensor.onHost();
+}
+
 }  // namespace
 
 Runner::Runner(const Program& program)
@@ -79,7 +83,7 @@ void Runner::execute(std::span<const Tensor> inputs, Destination& destination, c
     const Tensor& source = instruction.kind == Kind::kInput ? inputs[instruction.index] : read(instruction.inputs[0]);
     const int32_t target = instruction.outputs[0];
     const Schedule::Register& wanted = program_.schedule.registers[target];
-    const bool isThere = wanted.onDevice ? isOn(source, *program_.device) : source.onHost();
+    const bool isThere = isOnSide(source, wanted.onDevice, program_);
     if (isThere && isReadableInPlace(source, wanted.stridedAxes)) {
       registers_[target].tensor = &source;
     } else if (isThere || !viewAs(target, source)) {
@@ -111,7 +115,7 @@ const Tensor& Runner::placeOutput(int32_t index, const Shape& shape, bool isData
   if (planned.output < 0 || isDataDependent) return allocate(index, shape);
   const Tensor& placed = destination.place(planned.output, program_.graph.values[planned.value].type, shape);
   target.placed = target.tensor = &placed;
-  const bool isThere = planned.onDevice ? isOn(placed, *program_.device) : placed.onHost();
+  const bool isThere = isOnSide(placed, planned.onDevice, program_);
   target.isDelivered = isThere ? isReadableInPlace(placed) : viewAs(index, placed);
   if (!planned.onDevice) traffic_.beforeHostWork();
   return target.isDelivered ? *target.tensor : allocate(index, shape);

@@ -40,6 +40,7 @@ bool isReadableInPlace(const Tensor& tensor, size_t stridedAxes) {
 }
 
 std::pair<int64_t, int64_t> reachOf(const Tensor& tensor) {
+  if (tensor.count() == 0) return {};
   const auto element = static_cast<int64_t>(sizeOf(tensor.type()));
   int64_t lowest = 0;
   int64_t end = element;

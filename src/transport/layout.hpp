@@ -11,7 +11,7 @@ namespace ferrule::detail {
 /// Whether a kernel that takes any stride in `stridedAxes` leading axes can read `tensor` where it is.
 bool isReadableInPlace(const Tensor& tensor, size_t stridedAxes = 0);
 
-/// The bytes that a tensor which is not empty lies in, counted from its first element: the lowest, and the end.
+/// The bytes that a tensor lies in, counted from its first element: the lowest, and the end.
 std::pair<int64_t, int64_t> reachOf(const Tensor& tensor);
 
 /// How far into its `memory()` a tensor's first element is.

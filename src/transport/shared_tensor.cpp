@@ -75,7 +75,7 @@ bool fitsIn(const Layout& layout, const Tensor& tensor, int64_t size) {
         (tensor.strides()[axis] > most || tensor.strides()[axis] < -most))
       return false;
   }
-  const auto [lowest, end] = tensor.count() > 0 ? detail::reachOf(tensor) : std::pair<int64_t, int64_t>();
+  const auto [lowest, end] = detail::reachOf(tensor);
   return layout.offset >= -lowest && layout.offset <= size - end;
 }
 

@@ -43,7 +43,7 @@ Tensor Tensor::wrap(const std::string& uri, void* data, DataType type, const Sha
 
 Tensor Tensor::tracked() const {
   if (memory_ != nullptr) return *this;
-  const auto [lowest, end] = count_ > 0 ? detail::reachOf(*this) : std::pair<int64_t, int64_t>();
+  const auto [lowest, end] = detail::reachOf(*this);
   const bool isHandle = usesHandles(device_);
   const auto memory = detail::deviceOf(*this)->describe(isHandle ? data_ : static_cast<std::byte*>(data_) + lowest,
                                                         end - lowest, owner_);

@@ -36,6 +36,13 @@ Tensor viewOnBase(const Tensor& tensor, const Device& device) {
   return {};
 }
 
+std::shared_ptr<Memory> tryToShare(Device& device, const std::shared_ptr<Memory>& from, std::string& whyNot) try {
+  return device.share(from, whyNot);
+} catch (const Error& error) {
+  whyNot = error.what();
+  return nullptr;
+}
+
 void awaitTensor(const Tensor& tensor, Stream* stream, bool willWrite) {
   if (tensor.memory() != nullptr) tensor.memory()->await(stream, willWrite);
 }
@@ -91,7 +98,7 @@ void copyTensor(const Tensor& to, const Tensor& from, Stream* stream) {
     return countCopied(from.byteSize());
   }
   if (!from.isDense()) return copyTensor(to, seesSource ? from.copyTo("cpu://") : downloadSpan(from), nullptr);
-  if (seesTarget) return copyOnStream(*deviceOf(from), to, seesSource ? onHost(from) : from, nullptr);
+  if (seesTarget) return copyOnStream(*deviceOf(from), to, from, nullptr);
 
   const auto target = deviceOf(to);
   if (seesSource || isOn(from, *target)) return copyOnStream(*target, to, seesSource ? onHost(from) : from, nullptr);
@@ -120,7 +127,7 @@ Tensor shareTensor(const Tensor& from, Device& device, std::string& whyNot) {
   whyNot = "no interop path leads there";
   if (!source->isHost() && &device != &host && interopBackend(source->info(), device.info())) {
     const Tensor whole = from.tracked();
-    const auto shared = device.share(std::static_pointer_cast<Memory>(whole.owner()), whyNot);
+    const auto shared = tryToShare(device, std::static_pointer_cast<Memory>(whole.owner()), whyNot);
     if (shared) return from.movedTo(shared, offsetInMemory(whole));
   }
   if (hostAddressOf(from) == nullptr) {
@@ -129,7 +136,7 @@ Tensor shareTensor(const Tensor& from, Device& device, std::string& whyNot) {
   }
   if (&device != &host && !interopBackend(host.info(), device.info()) && !interopBackend(source->info(), device.info()))
     return {};
-  const auto shared = &device == &host ? hostSpanOf(from) : device.share(hostSpanOf(from), whyNot);
+  const auto shared = &device == &host ? hostSpanOf(from) : tryToShare(device, hostSpanOf(from), whyNot);
   return shared ? from.movedTo(shared, -reachOf(from).first) : Tensor();
 }
 

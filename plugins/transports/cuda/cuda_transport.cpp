@@ -51,13 +51,10 @@ class Device final : public transport::Device {
     return describe(std::bit_cast<void*>(address), bytes, ownInContext(context_.get(), address, api().cuMemFree));
   }
 
-  std::shared_ptr<Memory> share(const std::shared_ptr<Memory>& from, std::string& whyNot) override try {
+  std::shared_ptr<Memory> share(const std::shared_ptr<Memory>& from, std::string& /*whyNot*/) override {
     const Mapped mapped =
         from->device->isHost() ? mapHostMemory(context_.get(), from, *this) : mapExternalMemory(context_.get(), *from);
     return describe(std::bit_cast<void*>(mapped.address), from->size, mapped.resources, from);
-  } catch (const Error& error) {
-    whyNot = error.what();
-    return nullptr;
   }
 
   std::unique_ptr<transport::Stream> createStream(void* native) override {

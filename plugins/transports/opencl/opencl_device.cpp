@@ -77,7 +77,7 @@ Device::MemoryPointer Device::allocate(size_t bytes) {
   return memory;
 }
 
-Device::MemoryPointer Device::share(const MemoryPointer& from, std::string& whyNot) try {
+Device::MemoryPointer Device::share(const MemoryPointer& from, std::string& whyNot) {
   if (!usesInPlace(reinterpret_cast<uintptr_t>(from->host), from->size)) {
     whyNot =
         info().hasUnifiedMemory ? "its driver would copy memory of that alignment" : "the device has memory of its own";
@@ -86,9 +86,6 @@ Device::MemoryPointer Device::share(const MemoryPointer& from, std::string& whyN
   Owned<cl_mem> buffer = createBuffer(from->size, from->host);
   cl_mem handle = buffer.get();
   return describe(handle, from->size, std::move(buffer), from);
-} catch (const Error& error) {
-  whyNot = error.what();
-  return nullptr;
 }
 
 std::unique_ptr<transport::Stream> Device::createStream(void* native) {

@@ -138,7 +138,7 @@ Device::MemoryPointer Device::allocateStaging(size_t bytes) {
   return describeOwn(createBuffer({bytes, kMappable, VK_MEMORY_PROPERTY_HOST_CACHED_BIT}), bytes, kMappable);
 }
 
-Device::MemoryPointer Device::share(const MemoryPointer& from, std::string& whyNot) try {
+Device::MemoryPointer Device::share(const MemoryPointer& from, std::string& /*whyNot*/) {
   if (!from->device->isHost()) throw Error(ErrorCode::kDevice, "Vulkan takes on the host's memory alone");
   if (hostPointerProperties_ == nullptr)
     throw Error(ErrorCode::kDevice, "the device lacks VK_EXT_external_memory_host");
@@ -156,9 +156,6 @@ Device::MemoryPointer Device::share(const MemoryPointer& from, std::string& whyN
   auto memory = describe(buffer->buffer, from->size, buffer, from);
   memory->offset = before;
   return memory;
-} catch (const Error& error) {
-  whyNot = error.what();
-  return nullptr;
 }
 
 std::unique_ptr<transport::Stream> Device::createStream(void* native) {
