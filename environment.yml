@@ -15,6 +15,7 @@ dependencies:
   - dlpack=1.3
   - flatbuffers=25.12
   - fmt=12
+  - libboost-devel=1.91 # fibers
   - libexif=0.6
   - libhwy=1.4
   - libjpeg-turbo=3

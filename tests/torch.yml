@@ -6,3 +6,4 @@ dependencies:
   - python=3.12
   - numpy=2
   - pytorch-cpu>=2.10
+  - torchvision=*=cpu*
