@@ -2,6 +2,8 @@
 ///
 ///     static constexpr const char* kName = "domain::Name";
 ///     static constexpr const char* kVersion = "2";           // optional; "1"
+///     static constexpr std::array kDomains{"a", "b"};        // optional; in place of kName's domain
+///     static constexpr std::array kVersions{"1", "2"};       // optional; in place of kVersion
 ///     static constexpr const char* kUris = "cpu:// cuda://*"; // optional
 ///     void fields(FieldList&);                               // optional
 ///     void setUp(const FerruleHost&);                        // optional; runs once the fields are set
@@ -29,7 +31,10 @@ namespace ferrule::plugin {
 
 using enum DataType;
 
-/// Holds what the ABI's tables of one operator point at.
+/// The domains in which TensorRT's exporters write a plugin's node.
+inline constexpr std::array kTensorRtDomains{"TRT", "trt", "trt.plugins", ""};
+
+/// Holds what the ABI's tables of one operator point at: a creator for each of its domains and versions.
 template <class Op>
 class OperatorTables {
  public:
@@ -40,16 +45,38 @@ class OperatorTables {
     name_ = full.substr(colons != std::string_view::npos ? colons + 2 : 0);
     listFields(defaults_, fields_);
     op_ = {fields_.described().data(), fields_.described().size(), create, destroy, define, prepare};
-    creator_ = {FERRULE_ABI_VERSION, nameSpace_.c_str(), name_.c_str(), "1", &op_, nullptr};
-    if constexpr (requires { Op::kVersion; }) creator_.version = Op::kVersion;
-    if constexpr (requires { Op::kUris; }) creator_.uris = Op::kUris;
+    const char* uris = nullptr;
+    if constexpr (requires { Op::kUris; }) uris = Op::kUris;
+    for (const char* domain : domains()) {
+      for (const char* version : versions()) {
+        creators_.push_back({FERRULE_ABI_VERSION, domain, name_.c_str(), version, &op_, nullptr, uris});
+      }
+    }
   }
   OperatorTables(const OperatorTables&) = delete;
   OperatorTables& operator=(const OperatorTables&) = delete;
 
-  const FerruleCreator& creator() const { return creator_; }
+  std::span<const FerruleCreator> creators() const { return creators_; }
 
  private:
+  auto domains() const {
+    if constexpr (requires { Op::kDomains; }) {
+      return Op::kDomains;
+    } else {
+      return std::array{nameSpace_.c_str()};
+    }
+  }
+
+  static auto versions() {
+    if constexpr (requires { Op::kVersions; }) {
+      return Op::kVersions;
+    } else if constexpr (requires { Op::kVersion; }) {
+      return std::array{Op::kVersion};
+    } else {
+      return std::array{"1"};
+    }
+  }
+
   static void listFields(Op& op, FieldList& list) {
     if constexpr (requires { &Op::fields; }) op.fields(list);
   }
@@ -87,21 +114,33 @@ class OperatorTables {
   Op defaults_{};
   FieldList fields_;
   FerruleOperator op_{};
-  FerruleCreator creator_{};
+  std::vector<FerruleCreator> creators_;
 };
 
-/// For a library's table, or for `PluginRegistry::registerCreator` in a program that holds the operator itself.
+/// One for each of the operator's domains and versions.
+template <class Op>
+std::span<const FerruleCreator> creatorsOf() {
+  static const OperatorTables<Op> tables;
+  return tables.creators();
+}
+
+/// The first of them, for `PluginRegistry::registerCreator` in a program that holds the operator itself.
 template <class Op>
 const FerruleCreator& creatorOf() {
-  static const OperatorTables<Op> tables;
-  return tables.creator();
+  return creatorsOf<Op>().front();
 }
 
 /// NULL if an operator's defaults could not be made.
 template <class... Ops>
 const FerruleLibrary* libraryOf() noexcept {
   try {
-    static const std::array creators{&creatorOf<Ops>()...};
+    static const auto creators = [] {
+      std::vector<const FerruleCreator*> all;
+      for (const std::span<const FerruleCreator> each : {creatorsOf<Ops>()...}) {
+        for (const FerruleCreator& creator : each) all.push_back(&creator);
+      }
+      return all;
+    }();
     static const FerruleLibrary library{FERRULE_ABI_VERSION, creators.data(), creators.size(), nullptr};
     return &library;
   } catch (...) {

@@ -69,5 +69,19 @@ TEST(Operators, AProgramCanRegisterItsOwn) {
               ElementsAre(8));
 }
 
+struct TwiceEverywhere : Twice {
+  static constexpr auto kDomains = plugin::kTensorRtDomains;
+  static constexpr std::array kVersions{"1", "2"};
+};
+
+TEST(Operators, OneStructServesSeveralDomainsAndVersions) {
+  const FerruleLibrary* library = plugin::libraryOf<TwiceEverywhere>();
+  std::vector<std::string> names;
+  for (const FerruleCreator* creator : std::span(library->creators, library->creatorCount)) {
+    names.push_back(std::string(creator->nameSpace) + " " + creator->version);
+  }
+  EXPECT_THAT(names, ElementsAre("TRT 1", "TRT 2", "trt 1", "trt 2", "trt.plugins 1", "trt.plugins 2", " 1", " 2"));
+}
+
 }  // namespace
 }  // namespace ferrule::test
