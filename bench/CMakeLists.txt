@@ -3,3 +3,6 @@ set_target_properties(ferrule_bench PROPERTIES OUTPUT_NAME ferrule-bench)
 target_link_libraries(ferrule_bench PRIVATE Ferrule::runtime)
 target_include_directories(ferrule_bench SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
 add_dependencies(ferrule_bench ferrule_plugins)
+
+ferrule_add_plugin(floor SOURCES floor.cpp)
+add_dependencies(ferrule_bench floor)

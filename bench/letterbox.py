@@ -1,51 +1,99 @@
-"""Letterbox beside OpenCV, from Python."""
+"""Letterbox beside OpenCV and PyTorch, and beside the standard nodes that do the same in ONNX Runtime and OpenVINO."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from peers import opencv_letterbox
-from timing import THREADS, Work, duration, print_header, print_row, race, require
+import onnx
+import onnx.parser
+import torch
+from harness import Case, Family
+from peers import RUNTIMES, one_node, opencv_letterbox, placement
+from timing import THREADS, Work
 
-import ferrule
+type Size = tuple[int, int]
 
-CASES = [
-    ((1080, 1920), (640, 640), "packed"),
-    ((2160, 3840), (640, 640), "packed"),
-    ((720, 1280), (640, 640), "packed"),
-    ((480, 640), (640, 640), "packed"),
-    ((1013, 1517), (608, 608), "packed"),
-    ((3000, 4000), (1280, 1280), "packed"),
-    ((512, 512), (240, 320), "packed"),
-    ((375, 500), (800, 1333), "packed"),
-    ((97, 131), (64, 64), "packed"),
-    ((1080, 1920), (640, 640), "nv12"),
-    ((720, 1280), (416, 416), "nv12"),
+FRAMES = [
+    ("YOLO, 1080p", (1080, 1920), (640, 640), "packed"),
+    ("YOLO, 4K", (2160, 3840), (640, 640), "packed"),
+    ("YOLO, 720p", (720, 1280), (640, 640), "packed"),
+    ("YOLO, a COCO photograph", (480, 640), (640, 640), "packed"),
+    ("YOLO, a KITTI frame", (375, 1242), (640, 640), "packed"),
+    ("Odd sizes", (1013, 1517), (608, 608), "packed"),
+    ("A phone's photograph", (3000, 4000), (1280, 1280), "packed"),
+    ("UltraFace", (512, 512), (240, 320), "packed"),
+    ("Mask R-CNN, enlarging", (375, 500), (800, 1333), "packed"),
+    ("A crop for a classifier", (333, 251), (224, 224), "packed"),
+    ("Tiny", (97, 131), (64, 64), "packed"),
+    ("NV12, 1080p", (1080, 1920), (640, 640), "nv12"),
+    ("NV12, 720p", (720, 1280), (416, 416), "nv12"),
 ]
 
 
-def ours(image: Any, size: tuple[int, int], layout: str) -> Work:
-    letterbox = ferrule.op("Letterbox", height=size[0], width=size[1], format=layout)
-    batch = image[None]
-    return lambda: letterbox(batch)[0]
-
-
-def opencv(image: Any, source: tuple[int, int], size: tuple[int, int], layout: str, threads: int) -> Work:
+def in_opencv(image: Any, source: Size, size: Size, layout: str, threads: int) -> Work:
     return partial(opencv_letterbox(source, size, 0, 1 / 255, threads, layout == "nv12"), image)
 
 
-def main() -> None:
-    print_header("Image", "To", "Ferrule", "OpenCV", "Ratio")
+def in_torch(source: Size, size: Size, image: Any) -> Any:
+    """On the CPU it resizes the bytes, channels last, which is its quickest way. On a GPU it resizes only floats."""
+    _, height, width, top, left = placement(source, size)
+    planes = image.permute(0, 3, 1, 2)
+    planes = torch.nn.functional.interpolate(
+        planes.float() if image.is_cuda else planes, (height, width), mode="bilinear"
+    )
+    result = torch.full((1, 3, *size), 114 / 255, device=image.device)
+    result[:, :, top : top + height, left : left + width].copy_(planes).mul_(1 / 255)
+    return result
+
+
+def standard_nodes(source: Size, size: Size) -> onnx.ModelProto:
+    _, height, width, top, left = placement(source, size)
+    pads = f"0, 0, {top}, {left}, 0, 0, {size[0] - height - top}, {size[1] - width - left}"
+    return onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 17]>
+        letterbox (uint8[1, {source[0]}, {source[1]}, 3] image) => (float[1, 3, {size[0]}, {size[1]}] planes)
+        <int64[4] sizes = {{1, {height}, {width}, 3}}, int64[8] pads = {{{pads}}}, uint8 grey = {{114}},
+         float scale = {{{1 / 255}}}>
+        {{
+            resized = Resize<mode = "linear">(image, , , sizes)
+            turned = Transpose<perm = [0, 3, 1, 2]>(resized)
+            padded = Pad(turned, pads, grey)
+            wide = Cast<to = 1>(padded)
+            planes = Mul(wide, scale)
+        }}""")
+
+
+def bytes_needed(source: Size, size: Size, layout: str) -> int:
+    """The rows in which some sample has a weight."""
+    height = placement(source, size)[1]
+    at = np.clip((np.arange(height) + 0.5) * source[0] / height - 0.5, 0, source[0] - 1)
+    rows = np.union1d(np.floor(at), np.ceil(at))
+    return source[1] * (len(rows) + len(np.unique(rows // 2)) if layout == "nv12" else 3 * len(rows))
+
+
+def agrees(ours: Any, theirs: Any) -> bool:
+    """The peers round to bytes once or twice, and some round down."""
+    return bool(np.abs(ours - theirs).max() * 255 <= 2)
+
+
+def cases() -> Iterator[Case]:
     random = np.random.default_rng(0)
-    for source, size, layout in CASES:
-        shape = (source[0] * 3 // 2, source[1]) if layout == "nv12" else (*source, 3)
-        image = random.integers(16, 236, shape, np.uint8)
-        peers = {f"{n} threads": partial(opencv, image, source, size, layout, n) for n in {1, THREADS}}
-        timings = race({"ours": partial(ours, image, size, layout), **peers})
-        own = timings.pop("ours")
-        peer = min(timings.values(), key=lambda timing: timing.seconds)
-        # OpenCV rounds to bytes after the conversion from NV12, and again after the resize.
-        require(np.abs(own.result - peer.result).max() * 255 <= (1.5 if layout == "nv12" else 1), f"{source} to {size}")
-        name = f"{source[1]}×{source[0]}{' NV12' if layout == 'nv12' else ''}"
-        ratio = f"{peer.seconds / own.seconds:.1f}×"
-        print_row([name, f"{size[1]}×{size[0]}", duration(own.seconds), duration(peer.seconds), ratio])
+    for name, source, size, layout in FRAMES:
+        is_packed = layout == "packed"
+        image = random.integers(16, 236, (*source, 3) if is_packed else (source[0] * 3 // 2, source[1]), np.uint8)
+        inputs = {"image": image[None]}
+        yield Case(
+            name,
+            f"{source[1]}×{source[0]} to {size[1]}×{size[0]}",
+            one_node("ferrule::Letterbox", inputs, height=size[0], width=size[1], format=layout),
+            inputs,
+            torch=partial(in_torch, source, size) if is_packed else None,
+            models=dict.fromkeys(RUNTIMES, standard_nodes(source, size) if is_packed else None),
+            others={"OpenCV": [partial(in_opencv, image, source, size, layout, threads) for threads in {1, THREADS}]},
+            agrees=agrees,
+            bytes_read=bytes_needed(source, size, layout),
+        )
+
+
+FAMILY = Family("Letterbox", 3, cases)

@@ -1,18 +1,17 @@
-"""NonMaxSuppression beside OpenVINO and ONNX Runtime: one model of one node, run from Python."""
+"""NonMaxSuppression beside ONNX Runtime, OpenVINO and torchvision."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
-import onnx.parser
-from peers import onnxruntime_session, openvino_request
-from timing import Work, duration, print_header, print_row, race, require
-
-import ferrule
+import torch
+import torchvision
+from harness import Case, Family
+from peers import one_node
 
 
-class Case(NamedTuple):
+class Scene(NamedTuple):
     name: str
     batch: int
     classes: int
@@ -24,74 +23,76 @@ class Case(NamedTuple):
     noise: float = 0.0  # The share of all the other scores that are above it too.
 
 
-CASES = [
-    Case("YOLO, few candidates", 1, 80, 8400, 12, 0.02, 100),
-    Case("YOLO, batch of 4", 4, 80, 8400, 12, 0.02, 100),
-    Case("YOLO, low threshold", 1, 80, 8400, 40, 0.5, 100, 0.65, 0.04),
-    Case("Faces, few candidates", 1, 1, 4420, 3, 0.01, 100, 0.3),
-    Case("One crowded class", 1, 1, 10000, 150, 1.0, 10000),
-    Case("One crowded class, best 100", 1, 1, 10000, 150, 1.0, 100),
-    Case("Region proposals", 1, 1, 6000, 1500, 1.0, 1000, 0.7),
-    Case("Mostly separate boxes", 1, 1, 20001, 20001, 1.0, 20001),
-    Case("Tiny", 1, 3, 61, 5, 0.5, 10),
+SCENES = [
+    Scene("YOLO, few candidates", 1, 80, 8400, 12, 0.02, 100),
+    Scene("YOLO, batch of 4", 4, 80, 8400, 12, 0.02, 100),
+    Scene("YOLO, low threshold", 1, 80, 8400, 40, 0.5, 100, 0.65, 0.04),
+    Scene("SSD", 1, 91, 1917, 8, 0.05, 100, 0.6),
+    Scene("Mask R-CNN's detections", 1, 81, 1000, 25, 0.6, 100),
+    Scene("Faces, few candidates", 1, 1, 4420, 3, 0.01, 100, 0.3),
+    Scene("A crowd of faces", 1, 1, 16800, 300, 0.12, 750, 0.4),
+    Scene("One crowded class", 1, 1, 10000, 150, 1.0, 10000),
+    Scene("One crowded class, best 100", 1, 1, 10000, 150, 1.0, 100),
+    Scene("Region proposals", 1, 1, 6000, 1500, 1.0, 1000, 0.7),
+    Scene("Mostly separate boxes", 1, 1, 20001, 20001, 1.0, 20001),
+    Scene("Tiny", 1, 3, 61, 5, 0.5, 10),
 ]
 THRESHOLD = 0.25
 
 
-def make_inputs(case: Case) -> dict[str, Any]:
+def make_inputs(scene: Scene) -> dict[str, Any]:
     """Boxes in clusters round objects, as a detector gives them. No two scores are equal."""
     random = np.random.default_rng(0)
-    shape = case.batch, case.boxes
-    owners = random.integers(0, case.objects, shape)
-    sizes = random.uniform(20, 120, (case.objects, 2))[owners]
-    centres = random.uniform(0, 1280, (case.objects, 2))[owners] + sizes * random.normal(0, 0.08, (*shape, 2))
+    shape = scene.batch, scene.boxes
+    owners = random.integers(0, scene.objects, shape)
+    sizes = random.uniform(20, 120, (scene.objects, 2))[owners]
+    centres = random.uniform(0, 1280, (scene.objects, 2))[owners] + sizes * random.normal(0, 0.08, (*shape, 2))
     sizes *= random.lognormal(0, 0.1, (*shape, 2))
-    is_own = random.integers(0, case.classes, case.objects)[owners][:, None] == np.arange(case.classes)[:, None]
-    passes = random.random(is_own.shape) < np.where(is_own, case.candidates, case.noise)
+    is_own = random.integers(0, scene.classes, scene.objects)[owners][:, None] == np.arange(scene.classes)[:, None]
+    passes = random.random(is_own.shape) < np.where(is_own, scene.candidates, scene.noise)
     ranks = (random.permutation(passes.size).reshape(passes.shape) + 1) / (passes.size + 1)
     scores = np.where(passes, THRESHOLD + ranks * (1 - THRESHOLD), ranks * THRESHOLD * 0.9)
     boxes = np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
     return {"boxes": boxes.astype(np.float32), "scores": scores.astype(np.float32)}
 
 
-def make_model(case: Case) -> onnx.ModelProto:
-    return onnx.parser.parse_model(f"""
-        <ir_version: 8, opset_import: ["": 17]>
-        nms (float[{case.batch}, {case.boxes}, 4] boxes, float[{case.batch}, {case.classes}, {case.boxes}] scores)
-            => (int64[K, 3] kept)
-        <int64[1] most = {{{case.most}}}, float[1] iou = {{{case.iou}}}, float[1] least = {{{THRESHOLD}}}>
-        {{ kept = NonMaxSuppression(boxes, scores, most, iou, least) }}""")
+def in_torch(scene: Scene, boxes: Any, scores: Any) -> Any:
+    """torchvision has no limit for a class, so `agrees` applies it, outside the timing."""
+    image, category, box = torch.nonzero(scores > THRESHOLD, as_tuple=True)
+    corners, values = boxes[image, box], scores[image, category, box]
+    if scene.batch * scene.classes == 1:
+        kept = torchvision.ops.nms(corners, values, scene.iou)
+    else:
+        kept = torchvision.ops.batched_nms(corners, values, image * scene.classes + category, scene.iou)
+    return torch.stack([image[kept], category[kept], box[kept]], 1)
 
 
-def ours(model: onnx.ModelProto, inputs: dict[str, Any]) -> Work:
-    engine = ferrule.build(model, fallback=False)
-    return lambda: engine.run(inputs)["kept"]
+def agrees(most: int, ours: Any, theirs: Any) -> bool:
+    """The peer's rows are put in order of their groups, and cut to the limit."""
+    groups = theirs[:, 0] << 32 | theirs[:, 1]
+    order = np.argsort(groups, kind="stable")
+    rank = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return bool(np.array_equal(ours, theirs[order[rank < most]]))
 
 
-def with_onnxruntime(model: onnx.ModelProto, inputs: dict[str, Any]) -> Work:
-    session = onnxruntime_session(model)
-    return lambda: session.run(["kept"], inputs)[0]
+def cases() -> Iterator[Case]:
+    for scene in SCENES:
+        inputs = make_inputs(scene)
+        limits = {
+            "most": np.array([scene.most]),
+            "iou": np.array([scene.iou], np.float32),
+            "least": np.array([THRESHOLD], np.float32),
+        }
+        candidates = int((inputs["scores"] > THRESHOLD).sum())
+        yield Case(
+            scene.name,
+            f"{scene.batch} × {scene.classes} × {scene.boxes}; {candidates}",
+            one_node("NonMaxSuppression", inputs, {"kept": np.int64}, constants=limits),
+            inputs,
+            torch=partial(in_torch, scene),
+            agrees=partial(agrees, scene.most),
+            bytes_read=inputs["scores"].nbytes + 16 * min(candidates, scene.batch * scene.classes * scene.most),
+        )
 
 
-def with_openvino(model: onnx.ModelProto, inputs: dict[str, Any]) -> Work:
-    import openvino
-
-    request = openvino_request(model)
-    for name, array in inputs.items():
-        request.set_tensor(name, openvino.Tensor(array, shared_memory=True))
-    return lambda: request.infer(share_outputs=True)[0]
-
-
-def main() -> None:
-    print_header(
-        "Case", "Batch × classes × boxes", "Candidates", "Kept", "Ferrule", "OpenVINO", "ONNX Runtime", "Ratio"
-    )
-    for case in CASES:
-        model, inputs = make_model(case), make_inputs(case)
-        own, *peers = race(
-            {run.__name__: partial(run, model, inputs) for run in (ours, with_openvino, with_onnxruntime)}
-        ).values()
-        require(all(np.array_equal(own.result, peer.result) for peer in peers), case.name)
-        counts = f"{case.batch} × {case.classes} × {case.boxes}", (inputs["scores"] > THRESHOLD).sum(), len(own.result)
-        ratio = f"{min(peer.seconds for peer in peers) / own.seconds:.1f}×"
-        print_row([case.name, *counts, *(duration(timing.seconds) for timing in (own, *peers)), ratio])
+FAMILY = Family("NMS", 3, cases)

@@ -1,13 +1,42 @@
 """The peers, each with its best settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
 import onnx
 import onnxruntime
-from timing import THREADS
+import torch
+from timing import THREADS, Work
+
+
+def one_node(
+    op: str,
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any] | None = None,
+    opset: int = 20,
+    constants: Mapping[str, Any] | None = None,
+    **attributes: Any,
+) -> onnx.ModelProto:
+    """A model of "Name" or "domain::Name", which reads `inputs` and then `constants`. `outputs` gives their types."""
+    helper = onnx.helper
+    domain, _, name = op.rpartition("::")
+    outputs, constants = outputs or {"y": np.float32}, constants or {}
+
+    def info(tensor: str, dtype: Any, shape: Any = None) -> onnx.ValueInfoProto:
+        return helper.make_tensor_value_info(tensor, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+    graph = helper.make_graph(
+        [helper.make_node(name, [*inputs, *constants], list(outputs), domain=domain, **attributes)],
+        name,
+        [info(tensor, array.dtype, array.shape) for tensor, array in inputs.items()],
+        [info(tensor, dtype) for tensor, dtype in outputs.items()],
+        [onnx.numpy_helper.from_array(np.asarray(array), tensor) for tensor, array in constants.items()],
+    )
+    imports = [helper.make_opsetid(each, version) for each, version in {domain: 1, "": opset}.items()]
+    return helper.make_model(graph, ir_version=10, opset_imports=imports)
 
 
 def onnxruntime_session(model: onnx.ModelProto, threads: int = THREADS) -> Any:
@@ -17,12 +46,42 @@ def onnxruntime_session(model: onnx.ModelProto, threads: int = THREADS) -> Any:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def openvino_request(model: onnx.ModelProto) -> Any:
+def with_onnxruntime(model: onnx.ModelProto, inputs: Mapping[str, Any]) -> Work:
+    used = {each.name: inputs[each.name] for each in model.graph.input}
+    return partial(onnxruntime_session(model).run, [each.name for each in model.graph.output], used)
+
+
+def with_openvino(model: onnx.ModelProto, inputs: Mapping[str, Any]) -> Work:
+    """It shares the memory of its inputs and outputs."""
     import openvino
 
     core = openvino.Core()
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
-    return core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings).create_infer_request()
+    request = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings).create_infer_request()
+    for each in model.graph.input:
+        request.set_tensor(each.name, openvino.Tensor(inputs[each.name], shared_memory=True))
+    return partial(request.infer, share_outputs=True)
+
+
+RUNTIMES = {"ONNX Runtime": with_onnxruntime, "OpenVINO": with_openvino}
+
+
+def torch_on_cpu(function: Callable[..., Any], inputs: Mapping[str, Any]) -> Work:
+    torch.set_num_threads(THREADS)
+    torch.set_grad_enabled(False)
+    return partial(function, *map(torch.from_numpy, inputs.values()))
+
+
+def torch_on_gpu(function: Callable[..., Any], inputs: Mapping[str, Any]) -> Work:
+    torch.set_grad_enabled(False)
+    tensors = [torch.from_numpy(each).cuda() for each in inputs.values()]
+
+    def work() -> Any:
+        result = function(*tensors)
+        torch.cuda.synchronize()
+        return result
+
+    return work
 
 
 def placement(source: tuple[int, ...], size: tuple[int, int]) -> tuple[float, int, int, int, int]:

@@ -6,18 +6,18 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+import no_telemetry  # noqa: F401 (it must come before the peers)
+
+# isort: split
 import detector
-import letterbox
-import nms
+import operators
 import transports
-from timing import THREADS
+from timing import ROUNDS, THREADS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    benchmarks: dict[str, Callable[[], object]] = {
-        "letterbox": letterbox.main,
-        "nms": nms.main,
+    others: dict[str, Callable[[], object]] = {
         "detector": lambda: (
             detector.main(args.model, args.photo)
             if args.model and args.photo
@@ -26,18 +26,31 @@ def main() -> None:
         "native": lambda: subprocess.run(["ferrule-bench"], check=True),
         "transports": transports.main,
     }
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(benchmarks)}; by default all")
+    known = [*operators.FAMILIES, *others]
+    choices = f"any of {', '.join(known)}; `operators` is every family; by default all"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=choices)
     parser.add_argument("--model", type=Path, help="UltraFace's version-RFB-320.onnx, for the detector")
     parser.add_argument("--photo", type=Path, help="a photograph with a face, for the detector")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="for each case of an operator")
+    part = parser.add_mutually_exclusive_group()
+    part.add_argument("--only", default="", metavar="REGEX", help="only the operators' cases that match")
+    part.add_argument("--write", action="store_true", help="put the operators' tables and chart into the manual")
     args = parser.parse_args()
-    if unknown := set(args.names) - set(benchmarks):
+    names = [each for name in args.names or known for each in (operators.FAMILIES if name == "operators" else [name])]
+    if unknown := set(names) - set(known):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
 
-    peers = ("onnxruntime", "opencv-python-headless", "openvino", "pyopencl")
+    peers = ("onnxruntime", "opencv-python-headless", "openvino", "pyopencl", "torch", "torchvision")
     print(f"{THREADS} threads;", ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers))
-    for name in args.names or benchmarks:
+    results = {}
+    for name in names:
         print(f"\n## {name}\n", flush=True)
-        benchmarks[name]()
+        if name in others:
+            others[name]()
+        else:
+            results[name] = operators.run(name, args.rounds, args.only)
+    if args.write:
+        operators.write_docs(results)
 
 
 if __name__ == "__main__":

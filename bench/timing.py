@@ -12,8 +12,10 @@ THREADS = len(os.sched_getaffinity(0))
 ROUNDS = 7
 SECONDS_PER_ROUND = 0.12
 REST_SECONDS = 0.06
+SLOW_SECONDS = 0.3
 
 type Work = Callable[[], Any]
+type Prepare = Callable[[], Work]
 
 
 class Timing(NamedTuple):
@@ -24,31 +26,51 @@ class Timing(NamedTuple):
 def _median_seconds(work: Work) -> float:
     times: list[float] = []
     end = time.perf_counter() + SECONDS_PER_ROUND
-    while len(times) < 3 or time.perf_counter() < end:
+    while time.perf_counter() < end or (len(times) < 3 and sum(times) < SLOW_SECONDS):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
-def _serve(prepare: Callable[[], Work], pipe: Connection) -> None:
-    work = prepare()
-    pipe.send(work())
+def _serve(prepare: Prepare, convert: Callable[[Any], Any], pipe: Connection) -> None:
+    try:
+        work = prepare()
+        pipe.send((convert(work()), None))
+    except Exception as error:
+        pipe.send((None, f"{type(error).__name__}: {error}"))
+        return
     while pipe.recv():
         pipe.send(_median_seconds(work))
 
 
-def race(contenders: Mapping[str, Callable[[], Work]], rounds: int = ROUNDS) -> dict[str, Timing]:
-    """Each contender prepares its work once. They then take turns, and each is given its best round's median."""
+def _fail(name: object, reason: str) -> None:
+    raise SystemExit(f"{name} failed: {reason}")
+
+
+def race[Name](
+    contenders: Mapping[Name, Prepare],
+    rounds: int = ROUNDS,
+    convert: Callable[[Any], Any] = lambda result: result,
+    refuse: Callable[[Name, str], None] = _fail,
+) -> dict[Name, Timing]:
+    """Each contender prepares its work once. They then take turns, and each is given its best round's median.
+
+    Its first result goes through `convert`, which is not timed. One that fails is told to `refuse`, and left out.
+    """
     context = multiprocessing.get_context("fork")
     pipes, results, processes = {}, {}, []
     for name, prepare in contenders.items():
-        pipes[name], theirs = context.Pipe()
-        processes.append(context.Process(target=_serve, args=(prepare, theirs), daemon=True))
+        pipe, theirs = context.Pipe()
+        processes.append(context.Process(target=_serve, args=(prepare, convert, theirs), daemon=True))
         processes[-1].start()
         theirs.close()
-        results[name] = pipes[name].recv()
-    best = dict.fromkeys(contenders, float("inf"))
+        results[name], failure = pipe.recv()
+        if failure:
+            refuse(name, failure)
+        else:
+            pipes[name] = pipe
+    best = dict.fromkeys(pipes, float("inf"))
     for _ in range(rounds):
         for name, pipe in pipes.items():
             time.sleep(REST_SECONDS)
@@ -58,19 +80,28 @@ def race(contenders: Mapping[str, Callable[[], Work]], rounds: int = ROUNDS) -> 
         pipe.send(False)
     for process in processes:
         process.join()
-    return {name: Timing(best[name], results[name]) for name in contenders}
+    return {name: Timing(best[name], results[name]) for name in pipes}
+
+
+def table_header(*columns: str) -> str:
+    return f"{table_row(columns)}\n|{'---|' * len(columns)}"
+
+
+def table_row(cells: Iterable[object]) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
 
 
 def print_header(*columns: str) -> None:
-    print_row(columns)
-    print("|" + "---|" * len(columns))
+    print(table_header(*columns), flush=True)
 
 
 def print_row(cells: Iterable[object]) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    print(table_row(cells), flush=True)
 
 
 def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:.3g} s"
     return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} µs"
 
 

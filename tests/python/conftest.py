@@ -2,6 +2,7 @@ import ctypes
 import os
 
 import pytest
+from kernel_checkers import CHECKERS
 from support import BUILD
 
 import ferrule
@@ -32,6 +33,13 @@ def device(request):
             return uri
     assert request.param == "cuda" or not os.environ.get("CI"), "in CI only a GPU may be absent"
     pytest.skip(f"there is no {request.param} device")
+
+
+@pytest.fixture(params=CHECKERS)
+def check_kernels(request, tmp_path):
+    """`check_kernels(function)` calls a test module's `function(device)` in a process whose kernels are watched for
+    races and for accesses out of bounds. Oclgrind is a slow simulator: keep the inputs small."""
+    return lambda function: CHECKERS[request.param](function, tmp_path)
 
 
 @pytest.fixture

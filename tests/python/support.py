@@ -1,5 +1,7 @@
 import os
 import subprocess
+import warnings
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +43,27 @@ def call_on(device, op, *inputs):
         return op(*inputs)
     results = op(*(ferrule.Tensor(each).to(device, copy=True) if np.ndim(each) > 1 else each for each in inputs))
     return tuple(each.numpy() for each in results) if isinstance(results, tuple) else results.numpy()
+
+
+@cache
+def node_tests():
+    """ONNX's own cases. It collects them only once in a process, by running the generators of every operator's."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        return collect_testcases(None)
+
+
+def check_node_tests(op_type, device, at_least, **tolerances):
+    cases = [case for case in node_tests() if [node.op_type for node in case.model.graph.node] == [op_type]]
+    assert len(cases) >= at_least
+    for case in cases:
+        engine = ferrule.build(case.model, target=device, fallback=False)
+        for inputs, outputs in case.data_sets:
+            results = engine.run(dict(zip(engine.inputs, inputs, strict=True)))
+            for actual, wanted in zip(results.values(), outputs, strict=True):
+                options = {"rtol": case.rtol, "atol": case.atol, **tolerances}
+                np.testing.assert_allclose(actual, wanted, err_msg=case.name, strict=True, **options)
 
 
 def run(*command, status=0, env=None, **options):

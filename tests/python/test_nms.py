@@ -3,7 +3,7 @@ import warnings
 import ml_dtypes
 import numpy as np
 import pytest
-from support import by_onnxruntime, call_on, floats, model
+from support import by_onnxruntime, call_on, check_node_tests, floats, model
 
 import ferrule
 
@@ -63,17 +63,16 @@ def test_agrees_on_many_and_large_cases(device):
     check_random_cases(device, [*range(100, 5000, 7 if device == "cpu://" else 101), 30011, 65537])
 
 
-@pytest.mark.filterwarnings("ignore")  # Collecting them runs the generators of every operator's tests.
 def test_passes_the_node_tests_of_onnx(device):
-    from onnx.backend.test.case.node import collect_testcases
+    check_node_tests("NonMaxSuppression", device, at_least=9)
 
-    cases = collect_testcases("NonMaxSuppression")
-    assert len(cases) >= 9
-    for case in cases:
-        engine = ferrule.build(case.model, target=device, fallback=False)
-        for inputs, (wanted,) in case.data_sets:
-            (actual,) = engine.run(dict(zip(engine.inputs, inputs, strict=True))).values()
-            np.testing.assert_array_equal(actual, wanted, case.name)
+
+def small_cases(device):
+    check_random_cases(device, [1, 37, 300])
+
+
+def test_the_kernels_have_no_race_and_stay_in_bounds(check_kernels):
+    check_kernels(small_cases)
 
 
 def test_the_lower_index_wins_a_tie(device):

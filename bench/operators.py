@@ -1,0 +1,101 @@
+"""The standard operators' tables, and their chart."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import letterbox
+import nms
+from harness import Family, Row, measure
+from timing import duration, table_header, table_row
+
+FAMILIES: dict[str, Family] = {
+    "letterbox": letterbox.FAMILY,
+    "nms": nms.FAMILY,
+}
+PEERS = ("ONNX Runtime", "OpenVINO", "PyTorch", "OpenCV")
+NEAR_FLOOR = 1.3
+GPU_TARGET = 2
+GPU_BANDWIDTH_SHARE = 0.7
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@cache
+def has_gpu() -> bool:
+    """Asks in another process, since CUDA does not survive a fork."""
+    probe = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+    return Path("/dev/nvidiactl").exists() and subprocess.run([sys.executable, "-c", probe]).returncode == 0
+
+
+def verdict(row: Row, target: float, near_floor: float = NEAR_FLOOR) -> str:
+    return "met" if row.ratio >= target else "at the floor" if row.ours <= near_floor * row.floor else "missed"
+
+
+def table(rows: Sequence[Row], target: float, near_floor: float = NEAR_FLOOR) -> str:
+    peers = [peer for peer in PEERS if any(peer in row.peers for row in rows)]
+    lines = [table_header("Case", "Shape", "Ferrule", *peers, "Floor", "Ratio", f"{target:g}×")]
+    for row in rows:
+        times = [duration(row.peers[peer]) if peer in row.peers else "" for peer in peers]
+        ratio = f"{row.ratio:.1f}×" if row.peers else ""
+        cells = row.name, row.shape, duration(row.ours), *times, duration(row.floor), ratio
+        lines.append(table_row([*cells, verdict(row, target, near_floor)]))
+    return "\n".join(lines)
+
+
+def run(name: str, rounds: int, only: str) -> list[Row]:
+    """Prints a family's table, and another for the GPU where there is one. Gives the CPU's rows."""
+    family = FAMILIES[name]
+
+    def rows(on_gpu: bool) -> list[Row]:
+        return [
+            measure(case, rounds, on_gpu) for case in family.cases() if re.search(only, f"{case.name} {case.shape}")
+        ]
+
+    on_cpu = rows(on_gpu=False)
+    print(table(on_cpu, family.target), flush=True)
+    if has_gpu():
+        print(f"\nOn the GPU:\n\n{table(rows(on_gpu=True), GPU_TARGET, 1 / GPU_BANDWIDTH_SHARE)}", flush=True)
+    return on_cpu
+
+
+def draw(results: Mapping[str, Sequence[Row]], path: Path) -> None:
+    """A dot for each case at its ratio, and a bar at each family's target."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ferrule", "font.family": "sans-serif"})
+    figure = Figure((7.5, 0.42 * len(results) + 1.2), layout="constrained")
+    axes = figure.subplots()
+    lines = [(line, row, FAMILIES[name].target) for line, (name, rows) in enumerate(results.items()) for row in rows]
+    for label, colour in ("met", "#1b7837"), ("at the floor", "#2166ac"), ("missed", "#d6604d"):
+        if dots := [(row.ratio, line) for line, row, target in lines if verdict(row, target) == label]:
+            axes.plot([x for x, _ in dots], [y for _, y in dots], "o", color=colour, alpha=0.7, label=label)
+    targets = [FAMILIES[name].target for name in results]
+    axes.plot(targets, range(len(results)), "|", color="black", markersize=20, label="target")
+    axes.set_xscale("log")
+    ticks = [tick for tick in (1, 2, 3, 5, 10, 20, 50, 100) if tick <= 1.5 * axes.get_xlim()[1]]
+    axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
+    axes.minorticks_off()
+    axes.set_yticks(range(len(results)), [FAMILIES[name].title for name in results])
+    axes.set(xlabel="The fastest peer's time over Ferrule's", ylim=(len(results) - 0.5, -0.5))
+    axes.grid(axis="x", color="#dddddd")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper right", ncols=4, frameon=False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def write_docs(results: Mapping[str, Sequence[Row]]) -> None:
+    """Replaces the table after each `<!-- table: NAME -->` in the manual, and the chart once every family has run."""
+    page = DOCS / "performance.md"
+    text = page.read_text()
+    for name, rows in results.items():
+        found = re.search(rf"<!-- table: {name} -->\n((?:\|.*\n)*)", text)
+        if not found:
+            raise SystemExit(f"{page} has no place for the table of {name}")
+        text = f"{text[: found.start(1)]}{table(rows, FAMILIES[name].target)}\n{text[found.end(1) :]}"
+    page.write_text(text)
+    if results.keys() == FAMILIES.keys():
+        draw(results, DOCS / "operators.svg")
