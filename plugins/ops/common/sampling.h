@@ -32,7 +32,7 @@ DEVICE_FUNCTION struct Neighbours zeroPaddedNeighbours(float at, int size) {
 /// For an image whose edge pixels go on for ever. NaN is pixel 0. `size` is at least 1.
 DEVICE_FUNCTION struct Neighbours clampedNeighbours(float at, int size) {
   struct Neighbours pair = {size - 1, size - 1, 1, 0};
-  if (at >= (float)(size - 1)) return pair;
+  if (size == 1 || at >= (float)(size - 1)) return pair;
   const float inside = at > 0 ? at : 0;
   pair.low = (int)inside;
   pair.high = pair.low + 1;
