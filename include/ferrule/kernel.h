@@ -8,6 +8,10 @@
 #define TYPE_FLOAT16 10
 #define TYPE_BFLOAT16 16
 
+#if defined(__cplusplus) && !defined(__CUDACC__) && !defined(FERRULE_CPU_KERNELS)
+#include <math.h>  // Unlike <cmath>, it has the overloads for float outside `std`, where kernels find them.
+#endif
+
 #if defined(__OPENCL_VERSION__)
 
 typedef long Int64;

@@ -148,6 +148,16 @@ class Definition {
 
   void require(Expr condition, const char* message) { throwStatus(abi_->require(abi_, own(condition), message)); }
 
+  /// For an input that may have one of several ranks: its dimensions, where it must have `rank`. An input whose rank is
+  /// not known yet appears with one axis, so that is refused only once it has a size.
+  std::vector<Expr> shapeOf(const Input& input, int rank, const char* message) {
+    if (input.rank() == rank) return input.shape();
+    if (input.rank() != 1) throw std::invalid_argument(message);
+    require(less(input.dim(0), 0), message);
+    std::vector<Expr> unknown(rank, input.dim(0));
+    return unknown;
+  }
+
   /// Gives the code with which a tactic reports this fault. `{}` in `message` stands for its detail.
   int fault(const char* message) { return abi_->fault(abi_, message); }
 
