@@ -31,9 +31,9 @@ file(GLOB kernels CONFIGURE_DEPENDS ops/*/*.kernel)
 ferrule_add_plugin(ferrule_ops SOURCES ${sources} KERNELS ${kernels})
 target_include_directories(ferrule_ops PRIVATE ops)
 target_link_libraries(ferrule_ops PRIVATE hwy::hwy hwy::hwy_contrib)
-# These targets add no instruction that the operators use to the one below them.
+# These targets add no instruction that the operators use to the one below them, or have vectors of no fixed size.
 target_compile_definitions(ferrule_ops PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)")
 ferrule_bundle(ferrule_ops plugins)
 
 set(host ${PROJECT_SOURCE_DIR}/hosts/onnxruntime)

@@ -55,3 +55,26 @@ DEVICE_FUNCTION float sampleBilinear(const GLOBAL void* image, int type, Int64 s
                        x.highWeight * pixelOrZero(image, type, start, rowStride, columnStride, y.high, x.high);
   return y.lowWeight * top + y.highWeight * bottom;
 }
+
+/// The four pixels round a point in an image with zeros round it, each as `row * width + column`. One that lies outside
+/// is -1, with the weight 0.
+struct Corners {
+  int pixel[4];
+  float weight[4];
+};
+
+/// The weights add up to `scale` inside the image, which has fewer than 2^31 pixels.
+DEVICE_FUNCTION struct Corners cornersOf(float y, float x, float scale, int height, int width) {
+  const struct Neighbours rows = zeroPaddedNeighbours(y, height);
+  const struct Neighbours columns = zeroPaddedNeighbours(x, width);
+  struct Corners corners;
+  for (int i = 0; i < 4; ++i) {
+    const int row = i < 2 ? rows.low : rows.high;
+    const int column = i % 2 == 0 ? columns.low : columns.high;
+    const float rowWeight = i < 2 ? rows.lowWeight : rows.highWeight;
+    const float columnWeight = i % 2 == 0 ? columns.lowWeight : columns.highWeight;
+    corners.pixel[i] = (row | column) < 0 ? -1 : row * width + column;
+    corners.weight[i] = (row | column) < 0 ? 0 : rowWeight * scale * columnWeight;
+  }
+  return corners;
+}
