@@ -13,6 +13,8 @@
 namespace ferrule {
 namespace {
 
+const Tensor kOnHost;
+
 CreatorHandle findOperator(const PluginRegistry& registry, const std::string& fullName, const std::string& version) {
   const size_t colons = fullName.rfind("::");
   const bool isBare = colons == std::string::npos;
@@ -28,6 +30,52 @@ CreatorHandle findOperator(const PluginRegistry& registry, const std::string& fu
                registry.explainMiss(name, version, nameSpace, CreatorKind::kOperator));
 }
 
+/// Outputs in another runtime's memory.
+class HostDestination final : public detail::Destination {
+ public:
+  HostDestination(HostCall& host, const detail::Program& program, std::span<Tensor> outputs)
+      : host_(host), program_(program), outputs_(outputs) {}
+  ~HostDestination() override { std::ranges::fill(outputs_, Tensor()); }
+  HostDestination(const HostDestination&) = delete;
+  HostDestination& operator=(const HostDestination&) = delete;
+
+  bool wantsDevice(size_t /*output*/) const override { return program_.usesDevice(); }
+
+  const Tensor& place(size_t output, DataType type, const Shape& shape) override {
+    Tensor& placed = outputs_[output] = host_.output(output, type, shape);
+    if (placed) return placed;
+    hasScratch = true;
+    return placed = program_.device->empty(type, shape);
+  }
+
+  bool hasScratch = false;
+
+ private:
+  HostCall& host_;
+  const detail::Program& program_;
+  std::span<Tensor> outputs_;
+};
+
+/// One call at a time of a program of one node.
+struct Caller {
+  explicit Caller(const detail::Program& program)
+      : runner(program), outputs(program.graph.outputs.size()), inputCount(program.graph.inputs.size()) {}
+
+  /// Calls `run` with the inputs that are present, which are the program's.
+  template <class Run>
+  void withInputs(std::span<const Tensor> inputs, const Run& run) {
+    std::vector<Tensor> present;
+    if (inputs.size() != inputCount) std::ranges::copy_if(inputs, std::back_inserter(present), &Tensor::operator bool);
+    run(inputs.size() != inputCount ? std::span<const Tensor>(present) : inputs);
+    // Nobody would hear of the fault later.
+    if (runner.hasUnreadReports()) runner.synchronize();
+  }
+
+  detail::Runner runner;
+  std::vector<Tensor> outputs;
+  size_t inputCount;
+};
+
 }  // namespace
 
 /// Makes a one-node program for each set of input types, ranks and device that the operator meets.
@@ -36,28 +84,32 @@ class Operator::State {
   struct Variant {
     std::vector<detail::InputSignature> signature;
     std::unique_ptr<detail::Program> program;
-    detail::Pool<detail::Runner> runners;
+    detail::Pool<Caller> callers;
   };
 
-  State(const std::string& name, const Fields& fields, const OperatorOptions& options)
-      : registry_(detail::makeRegistry(options.runtime)), tactic_(options.tactic), threads_(options.runtime.threads) {
-    const CreatorHandle creator = findOperator(*registry_, name, options.version);
-    label_ = qualifiedName(creator->nameSpace, creator->name);
-    try {
-      instance_ = std::make_shared<detail::Instance>(creator, fields);
-    } catch (...) {
-      detail::rethrowWith(ErrorCode::kPlugin, label_);
-    }
+  State(std::shared_ptr<PluginRegistry> registry, const CreatorHandle& creator, const Fields& fields,
+        const OperatorOptions& options)
+      : registry_(std::move(registry)),
+        label_(qualifiedName(creator->nameSpace, creator->name)),
+        tactic_(options.tactic),
+        threads_(options.runtime.threads),
+        constants_(options.constants) {
+    labelled([&] { instance_ = std::make_shared<detail::Instance>(creator, fields); });
   }
 
   const PluginRegistry& registry() const { return *registry_; }
 
-  Variant& variantFor(std::span<const Tensor> inputs) {
-    const auto onDevice = std::ranges::find_if_not(inputs, &Tensor::onHost);
+  detail::Definition define(std::span<const detail::InputSignature> signature) const {
+    detail::Definition definition;
+    labelled([&] { definition = instance_->define(signature); });
+    return definition;
+  }
+
+  /// For the device that `placed` is on.
+  Variant& variantFor(std::span<const Tensor> inputs, const Tensor& placed) {
     const std::scoped_lock lock(mutex_);
     for (Variant& variant : variants_) {
-      if ((onDevice != inputs.end() ? detail::isOn(*onDevice, *variant.program->device)
-                                    : !variant.program->usesDevice()) &&
+      if ((placed.onHost() ? !variant.program->usesDevice() : detail::isOn(placed, *variant.program->device)) &&
           std::ranges::equal(variant.signature, inputs, {}, {}, detail::signatureOf)) {
         return variant;
       }
@@ -65,33 +117,50 @@ class Operator::State {
     std::list<Variant> added(1);
     Variant& variant = added.front();
     std::ranges::transform(inputs, std::back_inserter(variant.signature), detail::signatureOf);
-
-    try {
+    labelled([&] {
       const auto op = std::make_shared<detail::BoundOperator>(
           label_, instance_, variant.signature, tactic_,
-          onDevice != inputs.end() ? *detail::deviceOf(*onDevice) : transport::hostDevice());
-      if (variants_.empty()) instance_->prepare(std::vector<Tensor>(op->plan().inputs.size()));
+          placed.onHost() ? transport::hostDevice() : *detail::deviceOf(placed));
+      constants_.resize(op->plan().inputs.size());
+      if (variants_.empty()) instance_->prepare(constants_);
       variant.program = detail::Program::single(op, {}, threads_);
-    } catch (...) {
-      detail::rethrowWith(ErrorCode::kPlugin, label_);
-    }
+    });
     variants_.splice(variants_.end(), added);
     return variant;
   }
 
  private:
+  template <class Body>
+  void labelled(const Body& body) const try {
+    body();
+  } catch (...) {
+    detail::rethrowWith(ErrorCode::kPlugin, label_);
+  }
+
   std::shared_ptr<PluginRegistry> registry_;
   std::string label_;
   std::string tactic_;
   int threads_;
+  std::vector<Tensor> constants_;
   std::shared_ptr<detail::Instance> instance_;
   std::mutex mutex_;
   std::list<Variant> variants_;
 };
 
 Operator::Operator(const std::string& name, const Fields& fields, const OperatorOptions& options)
-    : state_(detail::recording(options.runtime.registry,
-                               [&] { return std::make_shared<State>(name, fields, options); })) {}
+    : state_(detail::recording(options.runtime.registry, [&] {
+        const auto registry = detail::makeRegistry(options.runtime);
+        return std::make_shared<State>(registry, findOperator(*registry, name, options.version), fields, options);
+      })) {}
+
+Operator::Operator(const CreatorHandle& creator, const Fields& fields, const OperatorOptions& options)
+    : state_(detail::recording(options.runtime.registry, [&] {
+        if (!creator || creator->kind != CreatorKind::kOperator) {
+          detail::fail(ErrorCode::kInvalidArgument, "the creator is not an operator's");
+        }
+        return std::make_shared<State>(detail::makeRegistry({.registry = options.runtime.registry}), creator, fields,
+                                       options);
+      })) {}
 
 std::vector<Tensor> Operator::operator()(const std::vector<Tensor>& inputs, const std::vector<Tensor>& buffers,
                                          void* stream) const {
@@ -102,21 +171,40 @@ std::vector<Tensor> Operator::operator()(const std::vector<Tensor>& inputs, cons
 
 void Operator::run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::vector<Tensor>& results,
                    void* stream) const try {
-  State::Variant& variant = state_->variantFor(inputs);
-  const detail::Program& program = *variant.program;
-  std::vector<Tensor> present;
-  if (inputs.size() != program.graph.inputs.size()) {
-    std::ranges::copy_if(inputs, std::back_inserter(present), &Tensor::operator bool);
-  }
-  results.resize(program.graph.outputs.size());
-  const auto runner = variant.runners.borrow(program);
-  runner->run(inputs.size() != program.graph.inputs.size() ? std::span<const Tensor>(present) : inputs, buffers,
-              results, stream);
-  // Nobody would hear of the fault later.
-  if (runner->hasUnreadReports()) runner->synchronize();
+  const auto onDevice = std::ranges::find_if_not(inputs, &Tensor::onHost);
+  State::Variant& variant = state_->variantFor(inputs, onDevice != inputs.end() ? *onDevice : kOnHost);
+  results.resize(variant.program->graph.outputs.size());
+  const auto caller = variant.callers.borrow(*variant.program);
+  caller->withInputs(inputs, [&](auto present) { caller->runner.run(present, buffers, results, stream); });
 } catch (const Error& error) {
   state_->registry().report(error);
   throw;
+}
+
+void Operator::run(std::span<const Tensor> inputs, HostCall& host) const try {
+  State::Variant& variant = host.device.device_type == kDLCPU
+                                ? state_->variantFor(inputs, kOnHost)
+                                : state_->variantFor(inputs, Tensor(nullptr, DataType::kUInt8, {0}, host.device));
+  const detail::Program& program = *variant.program;
+  const auto caller = variant.callers.borrow(program);
+  HostDestination destination(host, program, caller->outputs);
+  caller->withInputs(inputs, [&](auto present) {
+    caller->runner.run(present, destination, host.threads.run != nullptr ? host.threads : program.threads, host.stream);
+  });
+  if (destination.hasScratch) caller->runner.synchronize();
+} catch (const Error& error) {
+  state_->registry().report(error);
+  throw;
+}
+
+Declaration Operator::declare(std::span<const InputKind> inputs) const {
+  std::vector<detail::InputSignature> signature;
+  for (const InputKind& input : inputs) signature.push_back({input.present, input.type, input.rank});
+  const detail::Definition definition = state_->define(signature);
+  Declaration declared{.formulas = definition.plan.formulas, .rankGuessed = definition.rankGuessed};
+  for (const auto& output : definition.plan.outputs) declared.outputs.push_back({fromOnnx(output.type), output.dims});
+  for (const auto& each : definition.plan.requirements) declared.requirements.push_back({each.condition, each.message});
+  return declared;
 }
 
 }  // namespace ferrule

@@ -1,0 +1,42 @@
+/// Operators as other runtimes must know them: before any node or call has given them fields and types.
+#pragma once
+
+#include <ferrule/data_type.hpp>
+#include <ferrule/export.hpp>
+#include <ferrule/registry.hpp>
+
+#include <string>
+#include <vector>
+
+namespace ferrule {
+
+struct OperatorSchema {
+  struct Input {
+    std::string name;
+    bool optional = false;
+    DataType scalarType = DataType::kNone;  ///< What a host scalar is converted to; kNone for a tensor.
+    uint64_t types = 0;                     ///< A tensor's, as a set of FERRULE_TYPE_BIT; 0 for a scalar.
+  };
+
+  /// The outputs' types for inputs of these. kNone stands for an input whose type does not matter.
+  struct TypeRule {
+    std::vector<DataType> inputs;
+    std::vector<DataType> outputs;
+  };
+
+  CreatorHandle creator;
+  std::vector<Input> inputs;  ///< An operator that takes any number is given 16.
+  size_t outputCount = 0;
+  std::vector<TypeRule> typeRules;
+  bool runsOnCuda = false;
+};
+
+/// Asks the operator's `define`, with its default fields; required numbers are also tried at 1, 2 and 64. Throws if it
+/// refuses all that.
+FERRULE_API OperatorSchema schemaOf(const CreatorHandle& creator);
+
+/// The newest version of each operator that `registry` can see, less those of the domain `ferrule.portable`, which
+/// every host has already. One that has no schema is left out, with a warning in the log.
+FERRULE_API std::vector<OperatorSchema> hostedOperators(const PluginRegistry& registry);
+
+}  // namespace ferrule
