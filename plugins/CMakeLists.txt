@@ -37,11 +37,14 @@ target_compile_definitions(ferrule_ops PRIVATE
 ferrule_bundle(ferrule_ops plugins)
 
 set(host ${PROJECT_SOURCE_DIR}/hosts/onnxruntime)
+add_library(ferrule_ort_adapter STATIC ${host}/custom_op.cpp)
+target_include_directories(ferrule_ort_adapter PUBLIC ${host})
+target_include_directories(ferrule_ort_adapter SYSTEM PUBLIC ${ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(ferrule_ort_adapter PUBLIC Ferrule::headers)
+
 file(GLOB sources CONFIGURE_DEPENDS delegates/onnxruntime/*.cpp)
-ferrule_add_plugin(ferrule_onnxruntime SOURCES ${sources} ${host}/guest_op.cpp)
-target_include_directories(ferrule_onnxruntime PRIVATE ${host})
-target_include_directories(ferrule_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
-target_link_libraries(ferrule_onnxruntime PRIVATE ${CMAKE_DL_LIBS})
+ferrule_add_plugin(ferrule_onnxruntime SOURCES ${sources})
+target_link_libraries(ferrule_onnxruntime PRIVATE ferrule_ort_adapter ${CMAKE_DL_LIBS})
 target_link_options(ferrule_onnxruntime PRIVATE LINKER:-z,nodelete)
 ferrule_bundle(ferrule_onnxruntime plugins)
 

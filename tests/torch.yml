@@ -7,3 +7,9 @@ dependencies:
   - numpy=2
   - pytorch-cpu>=2.10
   - torchvision=*=cpu*
+  - pip
+  - pip:
+      - onnx
+      - onnxruntime
+      - onnxscript
+      - pytest>=9,<10

@@ -4,14 +4,15 @@
 
 #include <ferrule/abi.h>
 #include <onnxruntime_c_api.h>
+#include <ferrule/status.hpp>
 
 #include <memory>
 #include <stdexcept>
 
 namespace ferrule::ort {
 
-/// ONNX Runtime 1.17 has everything that is used here.
-inline constexpr uint32_t kApiVersion = 17;
+/// ONNX Runtime 1.18 has everything that is used here.
+inline constexpr uint32_t kApiVersion = 18;
 
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -19,6 +20,17 @@ using Owned = std::unique_ptr<T, void (*)(T*)>;
 inline void check(const OrtApi& api, OrtStatus* status) {
   const Owned<OrtStatus> owned(status, api.ReleaseStatus);
   if (status != nullptr) throw std::runtime_error(api.GetErrorMessage(status));
+}
+
+/// Whether a call succeeded, where its failure is an answer.
+inline bool succeeds(const OrtApi& api, OrtStatus* status) {
+  return !Owned<OrtStatus>(status, api.ReleaseStatus);
+}
+
+template <class Body>
+OrtStatus* asStatus(const OrtApi& api, const Body& body) noexcept {
+  const FerruleStatus status = catchStatus(body);
+  return status != nullptr ? api.CreateStatus(ORT_FAIL, status) : nullptr;
 }
 
 /// Calls a function whose last parameter receives a new object.

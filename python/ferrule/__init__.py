@@ -22,6 +22,8 @@ from ferrule._errors import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ferrule import onnx as onnx
+    from ferrule import onnxruntime as onnxruntime
+    from ferrule import torch as torch
     from ferrule import transport as transport
 
 __version__ = _core.version
@@ -50,6 +52,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name in ("onnx", "transport"):
+    if name in ("onnx", "onnxruntime", "torch", "transport"):
         return __import__(f"ferrule.{name}", fromlist=["_"])
     raise AttributeError(f"module 'ferrule' has no attribute {name!r}")

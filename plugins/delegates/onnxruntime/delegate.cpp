@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "guest_op.hpp"
+#include "custom_op.hpp"
 #include "ort_api.hpp"
 #include "runtime.hpp"
 
@@ -45,6 +45,29 @@ struct Values : std::pmr::vector<OrtValue*> {
 
   const OrtApi& api;
 };
+
+void runGuest(const FerruleGuest& guest, KernelCall& kernel, int32_t threads) {
+  struct Call : FerruleGuestCall {
+    KernelCall* kernel;
+  };
+  const auto output = [](FerruleGuestCall* self, size_t index, const int64_t* shape, int32_t rank, void** data) {
+    const KernelCall& owner = *static_cast<Call*>(self)->kernel;
+    return catchStatus([&] { *data = owner.dataOf(*owner.output(index, {shape, shape + rank})); });
+  };
+  Call call{{kernel.inputs().data(), kernel.threads(threads), output}, &kernel};
+  throwStatus(guest.run(&guest, &call));
+}
+
+/// `threads` is the size of the session's pool.
+OpSpec specOf(const FerruleGuest& guest, int32_t threads) {
+  OpSpec spec{.name = guest.opType};
+  for (const int32_t type : std::span(guest.inputTypes, guest.inputCount)) spec.inputs.push_back({type});
+  for (const int32_t type : std::span(guest.outputTypes, guest.outputCount)) spec.outputs.push_back({type});
+  spec.makeKernel = [&guest, threads](const OrtKernelInfo& /*info*/) -> Kernel {
+    return [&guest, threads](KernelCall& call) { runGuest(guest, call, threads); };
+  };
+  return spec;
+}
 
 class Session {
  public:
@@ -112,7 +135,7 @@ class Session {
 
     std::unique_lock lock(runtime_.customDomains, std::defer_lock);
     for (const FerruleGuest* guest : std::span(part.guests, part.guestCount)) {
-      check(api_, api_.CustomOpDomain_Add(domain_.get(), &guests_.emplace_back(api_, *guest, part.threads)));
+      check(api_, api_.CustomOpDomain_Add(domain_.get(), &guests_.emplace_back(api_, specOf(*guest, part.threads))));
     }
     if (!guests_.empty()) {
       check(api_, api_.AddCustomOpDomain(options.get(), domain_.get()));
@@ -136,7 +159,7 @@ class Session {
   Names inputs_;
   Names outputs_;
   Values weights_;
-  std::deque<GuestOp> guests_;
+  std::deque<CustomOp> guests_;
   Owned<OrtCustomOpDomain> domain_;
   Owned<OrtSession> session_;
 };

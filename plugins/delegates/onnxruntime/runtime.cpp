@@ -24,7 +24,7 @@ const OrtApi& loadApi(const std::filesystem::path& path) {
   const OrtApi* api = getBase != nullptr ? getBase()->GetApi(kApiVersion) : nullptr;
   if (api != nullptr) return *api;
   dlclose(library);
-  throw std::runtime_error(path.string() + " is not ONNX Runtime 1.17 or later");
+  throw std::runtime_error(path.string() + " is not ONNX Runtime 1.18 or later");
 }
 
 }  // namespace
