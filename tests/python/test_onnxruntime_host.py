@@ -226,7 +226,7 @@ def test_onnxruntime_may_be_imported_first():
     script = """
 import onnxruntime, sys, ferrule
 onnxruntime.SessionOptions().register_custom_ops_library(ferrule.onnxruntime.library(sys.argv[2]))
-print(ferrule.build(bytes.fromhex(sys.argv[1])).run({"x": [1.0]})["y"])
+print(ferrule.build(bytes.fromhex(sys.argv[1]), plugins=sys.argv[2]).run({"x": [1.0]})["y"])
 """
-    proto = parse("(float[1] x) => (float[1] y) { y = Neg(x) }").SerializeToString().hex()
-    assert run(sys.executable, "-c", script, proto, ZOO).stdout == "[-1.]\n"
+    proto = parse("(float[1] x) => (float[1] y) { y = zoo.Increment(x) }").SerializeToString().hex()
+    assert run(sys.executable, "-c", script, proto, ZOO).stdout == "[2.]\n"
