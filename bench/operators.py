@@ -7,14 +7,20 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
+import deform_attention
+import deform_conv
 import letterbox
 import nms
+import roi_align
 from harness import Family, Row, measure
 from timing import duration, table_header, table_row
 
 FAMILIES: dict[str, Family] = {
     "letterbox": letterbox.FAMILY,
     "nms": nms.FAMILY,
+    "roi_align": roi_align.FAMILY,
+    "deform_conv": deform_conv.FAMILY,
+    "deform_attention": deform_attention.FAMILY,
 }
 PEERS = ("ONNX Runtime", "OpenVINO", "PyTorch", "OpenCV")
 NEAR_FLOOR = 1.3

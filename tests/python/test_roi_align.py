@@ -157,7 +157,7 @@ def test_a_box_that_is_not_finite_or_is_beyond_float32s_pixels_gives_zeros(devic
     rois = np.where(np.eye(4, dtype=bool), floats(*WILD)[:, None, None], floats(0, 0, 3, 3)).reshape(-1, 4)
     for ratio in 0, 2:
         y = roi_align(device, np.ones((1, 1, 4, 4), np.float32), rois, [0] * len(rois), ratio=ratio, mode=mode)
-        assert y.shape == (32, 1, 2, 2) and not y.any()
+        np.testing.assert_array_equal(y, np.zeros((len(rois), 1, 2, 2)))
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -170,7 +170,7 @@ def test_a_huge_box_takes_only_the_samples_in_the_image(device, mode):
     y = roi_align(
         device, np.ones_like(x), floats(*[[-(2**23), -(2**23), 2**23, 2**23]] * 9), [0] * 9, (1, 1), mode=mode
     )
-    assert (y > 0).all() and (y <= (1e-12 if mode == "avg" else 1)).all()
+    assert 0 < y.min() <= y.max() <= (1e-12 if mode == "avg" else 1)
 
 
 def test_pixels_that_are_not_finite_reach_only_the_bins_that_read_them(device):
