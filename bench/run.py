@@ -10,6 +10,7 @@ import no_telemetry  # noqa: F401 (it must come before the peers)
 
 # isort: split
 import detector
+import hosts
 import operators
 import transports
 from timing import ROUNDS, THREADS
@@ -23,6 +24,7 @@ def main() -> None:
             if args.model and args.photo
             else print("Skipped: it needs --model and --photo.")
         ),
+        "hosts": lambda: hosts.main(args.rounds, args.only),
         "native": lambda: subprocess.run(["ferrule-bench"], check=True),
         "transports": transports.main,
     }

@@ -30,7 +30,7 @@ KernelCall::KernelCall(const OrtApi& api, OrtKernelContext& context) : api_(api)
   check(api, api.KernelContext_GetInputCount(&context, &count));
   values_.resize(count);
   described_.resize(count);
-  inputs_.resize(count, {.ndim = -1});
+  inputs_.resize(count, {.device = {kDLCPU, 0}, .ndim = -1});
   for (size_t i = 0; i < count; ++i) {
     check(api, api.KernelContext_GetInput(&context, i, &values_[i]));
     if (values_[i] == nullptr) continue;

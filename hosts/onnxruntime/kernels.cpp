@@ -118,27 +118,23 @@ Owned<OrtOpAttr> attributeOf(const OrtApi& api, const std::string& name, const F
       value);
 }
 
-/// ONNX Runtime's own kernel for a node, or null. It is asked for by the types of its constraints, which ONNX calls T
-/// or T1 for the first input, and T2 for another.
+/// ONNX Runtime's own kernel for a node. It is asked for by the first input's type, which ONNX calls T or T1.
 std::shared_ptr<OrtOp> ownKernel(const OrtApi& api, const OrtKernelInfo& info, const std::string& name, int opset,
                                  const Node& node, const Fields& fields) {
   std::vector<Owned<OrtOpAttr>> owned;
   std::vector<const OrtOpAttr*> attributes;
+  attributes.reserve(fields.size());
   for (const auto& [field, value] : fields)
     attributes.push_back(owned.emplace_back(attributeOf(api, field, value)).get());
-  for (size_t other = node.inputs.size(); other-- > 0;) {
-    if (node.inputs[other] == DataType::kNone) continue;
-    const auto typeOf = [&](size_t input) { return static_cast<ONNXTensorElementDataType>(node.inputs[input]); };
-    std::array names{"T", "T1", "T2"};
-    const std::array types{typeOf(0), typeOf(0), typeOf(other)};
+  const auto type = static_cast<ONNXTensorElementDataType>(node.inputs.at(0));
+  for (const char* constraint : {"T", "T1"}) {
     OrtOp* op = nullptr;
-    if (succeeds(api, api.CreateOp(&info, name.c_str(), "", opset, names.data(), types.data(), names.size(),
-                                   attributes.data(), std::ssize(attributes), std::ssize(node.inputs),
-                                   std::ssize(node.outputs), &op))) {
+    if (succeeds(api, api.CreateOp(&info, name.c_str(), "", opset, &constraint, &type, 1, attributes.data(),
+                                   std::ssize(attributes), std::ssize(node.inputs), std::ssize(node.outputs), &op))) {
       return {op, api.ReleaseOp};
     }
   }
-  return nullptr;
+  throw std::runtime_error("neither Ferrule nor ONNX Runtime has a " + name + " for the node's types");
 }
 
 /// `op` gives the outputs' shapes, which ONNX Runtime's kernel wants made for it.
@@ -150,8 +146,8 @@ void runOwnKernel(const OrtApi& api, const OrtOp& own, const Operator& op, size_
     shapes.emplace_back(std::span<const int64_t>(input.shape, std::max(input.ndim, 0)));
   }
   shapes = outputShapes(op.declare(kinds), shapes);
-  std::vector<OrtValue*> outputs;
-  for (size_t i = 0; i < outputCount; ++i) outputs.push_back(kernel.output(i, shapes.at(i)));
+  std::vector<OrtValue*> outputs(outputCount);
+  for (size_t i = 0; i < outputCount; ++i) outputs[i] = kernel.output(i, shapes.at(i));
   check(api, api.InvokeOp(&kernel.context(), &own, kernel.inputValues().data(), std::ssize(kinds), outputs.data(),
                           std::ssize(outputs)));
 }
@@ -192,7 +188,6 @@ Kernel makeStandardKernel(const OrtApi& api, const OrtKernelInfo& info, const Op
   if (takesTypes(schema, node)) return makeKernel(api, info, creator, false);
   const Fields fields = fieldsOf(*creator, attributesOf(api, info));
   const auto own = ownKernel(api, info, creator->name, opset, node, fields);
-  if (!own) throw std::runtime_error("neither Ferrule nor ONNX Runtime has a " + creator->name + " for these types");
   return [&api, own, op = Operator(creator, fields), count = node.outputs.size()](KernelCall& kernel) {
     runOwnKernel(api, *own, op, count, kernel);
   };

@@ -12,11 +12,12 @@ from ferrule import _hosts, _torch_autograd, _torch_onnx, _torch_shapes
 from ferrule._arguments import runtime_options
 from ferrule._errors import InvalidArgumentError, PluginError
 from ferrule._torch_operator import TorchOperator
+from ferrule._torch_vision import batched_nms, deform_conv2d, nms, roi_align
 
 if TYPE_CHECKING:
     from ferrule._arguments import Plugins
 
-__all__ = ["register", "set_backward"]
+__all__ = ["batched_nms", "deform_conv2d", "nms", "register", "roi_align", "set_backward"]
 
 _operators: dict[str, TorchOperator] = {}
 _lock = threading.Lock()

@@ -29,8 +29,11 @@ struct Square {
   }
 };
 
-struct SquareBackward : Square {
+struct SquareBackward {
   static constexpr const char* kName = "test.hosted::SquareBackward";
+  float factor = 1;
+
+  void fields(FieldList& field) { field("factor", factor); }
 
   void define(Definition& op) const {
     op.output("dx", kFloat64, op.input("x", kFloat64).shape());

@@ -230,3 +230,51 @@ print(ferrule.build(bytes.fromhex(sys.argv[1]), plugins=sys.argv[2]).run({"x": [
 """
     proto = parse("(float[1] x) => (float[1] y) { y = zoo.Increment(x) }").SerializeToString().hex()
     assert run(sys.executable, "-c", script, proto, ZOO).stdout == "[2.]\n"
+
+
+def check_replaced(name, opset, inputs, **attributes):
+    """Where ONNX Runtime runs the node by itself, it must with the replacement too. Gives whether it does."""
+    proto, feeds = standard_node(name, opset, inputs, inputs[0].dtype, **attributes)
+    try:
+        (expected,) = by_onnxruntime(proto, feeds)
+    except Exception as error:
+        assert "NOT_IMPLEMENTED" in str(error)  # noqa: PT017
+        return False
+    (actual,) = session(proto, replace_standard=True).run(None, feeds)
+    tolerance = {"float16": 2e-2, "float32": 1e-4, "float64": 0}[expected.dtype.name]
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, strict=True)
+    return True
+
+
+FLOATS = [np.float32, np.float16, np.float64]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_a_replaced_roi_align_keeps_each_opsets_meaning(dtype, mode):
+    rois = np.sort(uniform(5, 2, 2, high=8, dtype=dtype), 1).reshape(5, 4)
+    inputs = [uniform(2, 3, 8, 9, dtype=dtype), rois, np.array([0, 1, 1, 0, 1])]
+    ran = [check_replaced("RoiAlign", opset, inputs, mode=mode, output_width=3) for opset in (10, 15, 16, 21, 22)]
+    assert any(ran)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_replaced_deform_conv_takes_each_type(dtype):
+    x, weight, offset, mask = (
+        uniform(*s, dtype=dtype) for s in ((1, 4, 6, 7), (2, 2, 2, 2), (1, 8, 3, 7), (1, 4, 3, 7))
+    )
+    for opset in 19, 22:
+        assert check_replaced(
+            "DeformConv", opset, [x, weight, offset, None, mask], group=2, strides=[2, 1], pads=[0, 1, 0, 0]
+        )
+
+
+@pytest.mark.parametrize("domain", ["", "TRT", "trt.plugins"])
+@pytest.mark.parametrize("version", [{}, {"plugin_version": "2", "plugin_namespace": ""}])
+def test_a_model_exported_for_tensorrt_runs(domain, version):
+    inputs = [uniform(1, 2, 8, 9), floats(1, 2, 5, 7)[None], np.zeros(1, np.int64)]
+    proto, feeds = standard_node("ROIAlign_TRT", 16, inputs, np.float32, output_height=2, mode=1, **version)
+    proto.graph.node[0].domain = domain
+    proto.opset_import.extend([onnx.helper.make_opsetid(domain, 1)] * bool(domain))
+    expected = by_onnxruntime(*standard_node("RoiAlign", 16, inputs, np.float32, output_height=2))
+    np.testing.assert_allclose(session(proto, None).run(None, feeds), expected, atol=1e-5)
