@@ -105,7 +105,8 @@ def make_inputs(layer: Layer) -> dict[str, Any]:
     centres = np.concatenate([(np.indices(size).reshape(2, -1).T + 0.5)[:, ::-1] / size[::-1] for size in layer.levels])
     shape = layer.batch, layer.queries or len(centres), layer.heads, len(layer.levels), layer.points
     if layer.queries:
-        places, spread = (random.uniform(*bounds, (*shape[:2], 1, 1, 1, 2)) for bounds in ((0, 1), (0.01, 0.15)))
+        per_query = *shape[:2], 1, 1, 1, 2
+        places, spread = random.random(per_query), random.uniform(0.01, 0.15, per_query)
     else:
         places, spread = centres[:, None, None, None], 3 / np.array(layer.levels)[:, None, ::-1]
     weights = random.random(shape, np.float32)

@@ -61,7 +61,8 @@ def cases() -> Iterator[Case]:
     for pooling in POOLINGS:
         random = np.random.default_rng(0)
         batch, _, height, width = pooling.shape
-        sides = np.exp(random.uniform(*np.log(pooling.sides), (pooling.boxes, 2)))
+        least, most = np.log(pooling.sides)
+        sides = np.exp(random.uniform(least, most, (pooling.boxes, 2)))
         corners = random.random(sides.shape) * ([width, height] - sides)
         rois = np.concatenate([corners, corners + sides], 1).astype(np.float32)
         images = np.sort(random.integers(0, batch, pooling.boxes))

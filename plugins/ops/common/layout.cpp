@@ -1,7 +1,7 @@
 #include "layout.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <array>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "common/layout.cpp"
@@ -70,22 +70,26 @@ HWY_INLINE void transposeStrip(Tag tag, const float* from, int64_t fromStride, f
 
 /// Takes a cache line of each row at a time. The last strips overlap those before them.
 template <class Tag>
-HWY_INLINE void transposeStrips(Tag tag, const float* from, int64_t fromStride, int64_t rows, int64_t columns,
-                                float* to, int64_t toStride) {
+HWY_NOINLINE void transposeStrips(Tag tag, const float* from, int64_t fromStride, int64_t rows, int64_t columns,
+                                  float* to, int64_t toStride) {
   constexpr int64_t kRows = hn::MaxLanes(Tag());
   for (int64_t line = 0; line < columns; line += 16) {
+    const int64_t width = std::min<int64_t>(columns - line, 16);
     for (int64_t top = 0; top < rows; top += kRows) {
       const int64_t row = std::min(top, rows - kRows);
-      for (int64_t left = line; left < std::min(line + 16, columns); left += 4) {
-        const int64_t column = std::min(left, columns - 4);
-        transposeStrip(tag, from + row * fromStride + column, fromStride, to + column * toStride + row, toStride);
+      const float* source = from + row * fromStride + line;
+      float* target = to + line * toStride + row;
+      int64_t column = 0;
+      for (; column + 4 < width; column += 4) {
+        transposeStrip(tag, source + column, fromStride, target + column * toStride, toStride);
       }
+      transposeStrip(tag, source + width - 4, fromStride, target + (width - 4) * toStride, toStride);
     }
   }
 }
 
-void transposeFloats(const float* from, int64_t fromStride, int64_t rows, int64_t columns, float* to,
-                     int64_t toStride) {
+/// Sets `to[column * toStride + row]` to `from[row * fromStride + column]`.
+void transpose(const float* from, int64_t fromStride, int64_t rows, int64_t columns, float* to, int64_t toStride) {
   if (columns >= 4 && rows >= kLanes) return transposeStrips(Floats(), from, fromStride, rows, columns, to, toStride);
   if (columns >= 4 && rows >= 4) {
     return transposeStrips(hn::Full128<float>(), from, fromStride, rows, columns, to, toStride);
@@ -102,6 +106,31 @@ void transposeFloats(const float* from, int64_t fromStride, int64_t rows, int64_
   }
 }
 
+void interleave(const float* planes, int64_t planeStride, int64_t channels, int64_t pixels, float* to, int64_t depth) {
+  int64_t done = 0;
+  for (; depth == 4 && done + kLanes <= pixels; done += kLanes) {
+    const auto plane = [&](int c) {
+      return c < channels ? loadFloats(planes + c * planeStride + done) : hn::Zero(Floats());
+    };
+    hn::StoreInterleaved4(plane(0), plane(1), plane(2), plane(3), Floats(), to + 4 * done);
+  }
+  if (done < pixels) transpose(planes + done, planeStride, channels, pixels - done, to + done * depth, depth);
+}
+
+void deinterleave(const float* from, int64_t depth, int64_t channels, int64_t pixels, float* planes,
+                  int64_t planeStride) {
+  int64_t done = 0;
+  for (; depth == 4 && done + kLanes <= pixels; done += kLanes) {
+    Vector a, b, c, d;
+    hn::LoadInterleaved4(Floats(), from + 4 * done, a, b, c, d);
+    storeFloats(a, planes + done);
+    if (channels > 1) storeFloats(b, planes + planeStride + done);
+    if (channels > 2) storeFloats(c, planes + 2 * planeStride + done);
+    if (channels > 3) storeFloats(d, planes + 3 * planeStride + done);
+  }
+  if (done < pixels) transpose(from + done * depth, depth, pixels - done, channels, planes + done, planeStride);
+}
+
 }  // namespace
 }  // namespace ferrule::ops::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -111,29 +140,12 @@ namespace ferrule::ops {
 namespace {
 
 HWY_EXPORT(convertElements);
-HWY_EXPORT(transposeFloats);
+HWY_EXPORT(interleave);
+HWY_EXPORT(deinterleave);
 
-/// The half-precision side passes through a square of float32.
-HWY_NOINLINE void transposeAndConvert(FloatPointer from, int64_t fromStride, int64_t rows, int64_t columns,
-                                      FloatPointer to, int64_t toStride) {
-  constexpr int64_t kSide = 64;
-  alignas(64) float square[kSide * kSide];
-  for (int64_t top = 0; top < rows; top += kSide) {
-    for (int64_t left = 0; left < columns; left += kSide) {
-      const int64_t height = std::min(kSide, rows - top);
-      const int64_t width = std::min(kSide, columns - left);
-      const FloatPointer source = from + (top * fromStride + left);
-      const FloatPointer target = to + (left * toStride + top);
-      if (to.isFloat32()) {
-        for (int64_t row = 0; row < height; ++row) convert(source + row * fromStride, width, square + row * kSide);
-        transpose(square, kSide, height, width, target, toStride);
-      } else {
-        transpose(source, fromStride, height, width, square, kSide);
-        for (int64_t row = 0; row < width; ++row) convert(square + row * kSide, height, target + row * toStride);
-      }
-    }
-  }
-}
+/// Planes of half precision pass through this many pixels of float32 at a time.
+constexpr int64_t kStagedPixels = 64;
+using Stage = std::array<float, kMostDepth * kStagedPixels>;
 
 }  // namespace
 
@@ -141,11 +153,31 @@ void convert(FloatPointer from, int64_t count, FloatPointer to) {
   HWY_DYNAMIC_DISPATCH(convertElements)(from, count, to);
 }
 
-void transpose(FloatPointer from, int64_t fromStride, int64_t rows, int64_t columns, FloatPointer to,
-               int64_t toStride) {
-  if (from.type != to.type) return transposeAndConvert(from, fromStride, rows, columns, to, toStride);
-  HWY_DYNAMIC_DISPATCH(transposeFloats)
-  (static_cast<const float*>(from.data), fromStride, rows, columns, static_cast<float*>(to.data), toStride);
+void toChannelsLast(FloatPointer planes, int64_t planeStride, int64_t channels, int64_t pixels, float* to,
+                    int64_t depth) {
+  if (channels < depth) std::fill_n(to, pixels * depth, 0.0F);
+  const auto turn = HWY_DYNAMIC_POINTER(interleave);
+  if (planes.isFloat32()) return turn(static_cast<const float*>(planes.data), planeStride, channels, pixels, to, depth);
+  alignas(64) Stage stage;
+  for (int64_t first = 0; first < pixels; first += kStagedPixels) {
+    const int64_t count = std::min(kStagedPixels, pixels - first);
+    for (int64_t c = 0; c < channels; ++c)
+      convert(planes + (c * planeStride + first), count, &stage[c * kStagedPixels]);
+    turn(stage.data(), kStagedPixels, channels, count, to + first * depth, depth);
+  }
+}
+
+void toPlanes(const float* from, int64_t depth, int64_t channels, int64_t pixels, FloatPointer planes,
+              int64_t planeStride) {
+  const auto turn = HWY_DYNAMIC_POINTER(deinterleave);
+  if (planes.isFloat32()) return turn(from, depth, channels, pixels, static_cast<float*>(planes.data), planeStride);
+  alignas(64) Stage stage;
+  for (int64_t first = 0; first < pixels; first += kStagedPixels) {
+    const int64_t count = std::min(kStagedPixels, pixels - first);
+    turn(from + first * depth, depth, channels, count, stage.data(), kStagedPixels);
+    for (int64_t c = 0; c < channels; ++c)
+      convert(&stage[c * kStagedPixels], count, planes + (c * planeStride + first));
+  }
 }
 
 }  // namespace ferrule::ops

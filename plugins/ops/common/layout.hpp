@@ -1,6 +1,7 @@
 /// Changes of element type and of layout, for the CPU. The operators compute on float32 with channels last.
 #pragma once
 
+#include <hwy/cache_control.h>
 #include <ferrule/plugin/call.hpp>
 
 #include <cstddef>
@@ -32,8 +33,23 @@ inline const float* asFloat32(FloatPointer from, int64_t count, float* scratch) 
   return scratch;
 }
 
-/// Sets `to[column * toStride + row]` to `from[row * fromStride + column]`. At least one side is float32.
-void transpose(FloatPointer from, int64_t fromStride, int64_t rows, int64_t columns, FloatPointer to, int64_t toStride);
+/// The most floats that a pixel has with channels last.
+inline constexpr int64_t kMostDepth = 32;
+
+/// From `channels` planes to [pixel][depth]. Lanes past the channels become zero: left alone, they might be denormal,
+/// and slow.
+void toChannelsLast(FloatPointer planes, int64_t planeStride, int64_t channels, int64_t pixels, float* to,
+                    int64_t depth);
+
+/// The reverse. `from` has whole pixels of `depth` floats.
+void toPlanes(const float* from, int64_t depth, int64_t channels, int64_t pixels, FloatPointer planes,
+              int64_t planeStride);
+
+/// Starts to bring `count` elements into the cache.
+inline void prefetch(FloatPointer first, int64_t count) {
+  const auto* bytes = static_cast<const std::byte*>(first.data);
+  for (int64_t at = 0; at < count * first.elementBytes(); at += 64) hwy::Prefetch(bytes + at);
+}
 
 /// For a count of bytes, as a formula or a number: so many that what follows them starts a cache line.
 template <class Number>

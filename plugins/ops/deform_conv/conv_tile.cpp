@@ -68,6 +68,12 @@ void findCorners(const Work& work, int64_t offsetGroup) {
   for (int64_t tap = 0; tap < work.taps; ++tap) {
     const int64_t plane = (tile.image * style.offsetGroups + offsetGroup) * work.taps + tap;
     const FloatPointer offset = FloatPointer(offsets) + (2 * plane * area + tile.firstPixel);
+    if (offsetGroup + 1 < style.offsetGroups) {
+      // These are too many short runs for the processor to foresee.
+      prefetch(offset + 2 * work.taps * area, tile.pixels);
+      prefetch(offset + (2 * work.taps + 1) * area, tile.pixels);
+      if (masks) prefetch(FloatPointer(masks) + ((plane + work.taps) * area + tile.firstPixel), tile.pixels);
+    }
     convert(offset, tile.pixels, downs.data());
     convert(offset + area, tile.pixels, acrosses.data());
     if (masks) convert(FloatPointer(masks) + (plane * area + tile.firstPixel), tile.pixels, scales.data());
@@ -174,31 +180,67 @@ HWY_NOINLINE void multiplyPanel(const Work& work, const float* samples, const Pa
   }
 }
 
+PanelRow biasesOf(const ConvTile& tile, int64_t first, int64_t filters) {
+  PanelRow biases{};
+  const plugin::TensorView bias = tile.call.input(tile.style.positions.bias);
+  if (bias) convert(FloatPointer(bias) + first, filters, biases.lanes.data());
+  return biases;
+}
+
+void writeFilters(const ConvTile& tile, const PanelRow* sums, int64_t first, int64_t filters) {
+  const plugin::TensorView y = tile.call.output(0);
+  const int64_t area = y.dim(2) * y.dim(3);
+  toPlanes(reinterpret_cast<const float*>(sums), kPanelFilters, filters, tile.pixels,
+           FloatPointer(y) + ((tile.image * y.dim(1) + first) * area + tile.firstPixel), area);
+}
+
 /// Multiplies the image's channels from `first` up to `end`, which are of one slice and one group. A group's last
 /// channel completes its filters.
 void multiplyChannels(const Work& work, int64_t first, int64_t end) {
   const ConvTile& tile = work.tile;
-  const plugin::TensorView bias = tile.call.input(tile.style.positions.bias);
-  const plugin::TensorView y = tile.call.output(0);
-  const int64_t area = y.dim(2) * y.dim(3);
   const int64_t groupChannels = work.weight.dim(1);
-  const int64_t groupFilters = y.dim(1) / tile.style.groups;
+  const int64_t groupFilters = work.weight.dim(0) / tile.style.groups;
   const int64_t group = first / groupChannels;
   const int64_t done = first - group * groupChannels;
   const int64_t panels = tile.layout.panels;
   for (int64_t panel = 0; panel < panels; ++panel) {
     const int64_t filter = group * groupFilters + panel * kPanelFilters;
     const int64_t filters = std::min(kPanelFilters, groupFilters - panel * kPanelFilters);
-    PanelRow biases{};
-    if (bias && done == 0) convert(FloatPointer(bias) + filter, filters, biases.lanes.data());
+    const PanelRow biases = done == 0 ? biasesOf(tile, filter, filters) : PanelRow{};
     const PanelRow* weights = tile.weights + ((group * panels + panel) * groupChannels + done) * work.taps;
     PanelRow* sums = work.sums + panel * kTilePixels;
     const auto multiply = filters <= kLanes ? multiplyPanel<1> : multiplyPanel<kPanelVectors>;
     multiply(work, work.samples + first % kSliceDepth, weights, end - first, done == 0 ? &biases : nullptr, sums,
              weights + (panel + 1 < panels ? groupChannels * work.taps : 0));
-    if (end % groupChannels != 0) continue;
-    transpose(reinterpret_cast<float*>(sums), kPanelFilters, tile.pixels, filters,
-              FloatPointer(y) + ((tile.image * y.dim(1) + filter) * area + tile.firstPixel), area);
+    if (end % groupChannels == 0) writeFilters(tile, sums, filter, filters);
+  }
+}
+
+/// The same where each channel is a group with one filter, which would fill only one lane of a panel.
+void multiplyDepthwise(const Work& work, int64_t first, int64_t end) {
+  const Floats floats;
+  for (int64_t channel = first; channel < end; channel += kPanelFilters) {
+    const int64_t filters = std::min(kPanelFilters, end - channel);
+    std::fill_n(work.sums, work.strips * kStrip, biasesOf(work.tile, channel, filters));
+    for (int64_t tap = 0; tap < work.taps; ++tap) {
+      PanelRow weights{};
+      for (int64_t f = 0; f < filters; ++f)
+        weights.lanes[f] = work.tile.weights[(channel + f) * work.taps + tap].lanes[0];
+      for (int64_t lane = 0; lane < filters; lane += kLanes) {
+        const Vector weight = hn::Load(floats, &weights.lanes[lane]);
+        for (int64_t strip = 0, strips = work.strips; strip < strips; ++strip) {
+          const float* samples = work.samples + (strip * work.taps + tap) * kTapFloats + channel - first + lane;
+          PanelRow* sums = work.sums + strip * kStrip;
+          HWY_UNROLL(12)
+          for (int i = 0; i < kStrip; ++i) {
+            float* sum = &sums[i].lanes[lane];
+            hn::Store(hn::MulAdd(weight, hn::Load(floats, samples + i * kSliceDepth), hn::Load(floats, sum)), floats,
+                      sum);
+          }
+        }
+      }
+    }
+    writeFilters(work.tile, work.sums, channel, filters);
   }
 }
 
@@ -217,6 +259,10 @@ void convolve(const ConvTile& tile) {
     for (int64_t c = start; c < end; c = endOfRun(c, sharingOffsets)) {
       if (c % sharingOffsets == 0) findCorners(work, c / sharingOffsets);
       sampleChannels(work, slice, c - start, endOfRun(c, sharingOffsets) - start);
+    }
+    if (groupChannels == 1 && work.weight.dim(0) == channels) {
+      multiplyDepthwise(work, start, end);
+      continue;
     }
     for (int64_t c = start; c < end; c = endOfRun(c, groupChannels))
       multiplyChannels(work, c, endOfRun(c, groupChannels));

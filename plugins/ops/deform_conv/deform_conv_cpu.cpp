@@ -17,10 +17,8 @@ void packPanel(const plugin::TensorView& weight, int64_t groups, int64_t panel, 
   const int64_t length = weight.dim(1) * weight.dim(2) * weight.dim(3);
   const int64_t first = panel % panels * kPanelFilters;
   const int64_t filters = std::min(kPanelFilters, groupFilters - first);
-  PanelRow* rows = packed + panel * length;
-  if (filters < kPanelFilters) std::fill_n(rows, length, PanelRow{});
-  transpose(FloatPointer(weight) + (panel / panels * groupFilters + first) * length, length, filters, length,
-            reinterpret_cast<float*>(rows), kPanelFilters);
+  toChannelsLast(FloatPointer(weight) + (panel / panels * groupFilters + first) * length, length, filters, length,
+                 reinterpret_cast<float*>(packed + panel * length), kPanelFilters);
 }
 
 /// Turns part of a slice to channels last. `slice` counts through the images of a round, which starts at `firstImage`.
@@ -36,10 +34,8 @@ void copySlice(const plugin::Call& call, const Layout& layout, int64_t firstImag
     std::fill_n(start - kSliceDepth, kSliceDepth, 0.0F);
     std::fill_n(start + area * layout.depth, kSliceDepth, 0.0F);
   }
-  // What was in the unused lanes might be denormal, and slow.
-  if (channels < layout.depth) std::fill_n(target, pixels * layout.depth, 0.0F);
   const int64_t plane = (firstImage + slice / layout.slices) * x.dim(1) + channel;
-  transpose(FloatPointer(x) + (plane * area + firstPixel), area, channels, pixels, target, layout.depth);
+  toChannelsLast(FloatPointer(x) + (plane * area + firstPixel), area, channels, pixels, target, layout.depth);
 }
 
 /// Tiles are as large as they can be, and equal, with as many for each worker.

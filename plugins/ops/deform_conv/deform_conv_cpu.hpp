@@ -33,7 +33,7 @@ struct ConvStyle {
 /// A tile is output pixels that are computed together, a slice is input channels that are sampled together, and a panel
 /// is filters of one group that are multiplied together. A tap is one place in the kernel.
 inline constexpr int64_t kTilePixels = 96;
-inline constexpr int64_t kSliceDepth = 32;
+inline constexpr int64_t kSliceDepth = kMostDepth;
 inline constexpr int64_t kPanelFilters = 16;
 
 /// A number for each filter of a panel. Packed weights are [group][panel][channel][tap] of these.

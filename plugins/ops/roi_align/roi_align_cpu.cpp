@@ -3,8 +3,6 @@
 // just before the first box that may need it, so that it is still in the cache.
 #include "roi_align_cpu.hpp"
 
-#include <hwy/cache_control.h>
-
 #include <atomic>
 #include <span>
 #include <tuple>
@@ -81,7 +79,9 @@ std::span<const int32_t> listTiles(const Round& round, int64_t first, int64_t en
 void poolRun(const Round& round, int64_t first, int64_t end, std::span<const int32_t> tiles, int64_t channel,
              int64_t worker) {
   constexpr size_t kTilesAhead = 8;
+  constexpr int64_t kResultsAhead = 4096;
   const Layout& layout = round.layout;
+  const size_t tilesAtOnce = kMostDepth / layout.depth;
   const plugin::TensorView x = round.call.input(0);
   const int64_t area = x.dim(2) * x.dim(3);
   const int64_t binCount = round.style.outputHeight * round.style.outputWidth;
@@ -95,17 +95,21 @@ void poolRun(const Round& round, int64_t first, int64_t end, std::span<const int
   for (int64_t position = first; position < end; ++position) {
     const RoiPlan& plan = round.plan(position);
     const FloatPointer target = results + round.keys[position].index * x.dim(1) * binCount;
-    for (; next < tiles.size() && tiles[next] * Layout::kTile <= plan.lastPixel; ++next) {
-      const FloatPointer ahead = planes + tiles[std::min(next + kTilesAhead, tiles.size() - 1)] * Layout::kTile;
-      for (int64_t c = 0; c < channels; ++c) hwy::Prefetch(static_cast<const char*>((ahead + c * area).data));
+    while (next < tiles.size() && tiles[next] * Layout::kTile <= plan.lastPixel) {
+      // Consecutive tiles are turned together, up to a fixed number of bytes.
+      const size_t last = std::min(next + tilesAtOnce, tiles.size());
       const int64_t pixel = tiles[next] * Layout::kTile;
-      float* tile = slice + pixel * layout.depth;
-      // What was in the unused lanes might be denormal, and slow.
-      if (channels < layout.depth) std::fill_n(tile, Layout::kTile * layout.depth, 0.0F);
-      transpose(planes + pixel, area, channels, std::min(Layout::kTile, area - pixel), tile, layout.depth);
+      do {
+        const FloatPointer ahead = planes + tiles[std::min(next + kTilesAhead, tiles.size() - 1)] * Layout::kTile;
+        for (int64_t c = 0; c < channels; ++c) prefetch(ahead + c * area, 1);
+        ++next;
+      } while (next < last && tiles[next] == tiles[next - 1] + 1);
+      const int64_t pixels = std::min((tiles[next - 1] + 1) * Layout::kTile, area) - pixel;
+      toChannelsLast(planes + pixel, area, channels, pixels, slice + pixel * layout.depth, layout.depth);
     }
+    prefetch(target, std::min(channels * binCount, kResultsAhead));
     poolRoi(plan, round.style, layout.depth, slice, round.scratch<void>(worker, layout.poolingAt), bins);
-    transpose(bins, layout.depth, binCount, channels, target, binCount);
+    toPlanes(bins, layout.depth, channels, binCount, target, binCount);
   }
 }
 
