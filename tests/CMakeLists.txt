@@ -55,7 +55,8 @@ target_compile_options(ferrule_test PRIVATE -O0)
 target_link_libraries(ferrule_test PRIVATE Ferrule::builder GTest::gtest_main GTest::gmock ONNX::onnx ONNX::onnx_proto
                                            protobuf::libprotobuf OpenCL::Headers)
 target_include_directories(ferrule_test SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
-add_dependencies(ferrule_test ferrule_test_plugins fake_cuda)
+target_link_libraries(ferrule_test PRIVATE $<COMPILE_ONLY:ferrule_ort_adapter>)
+add_dependencies(ferrule_test ferrule_test_plugins fake_cuda ferrule_custom_ops)
 
 add_test(NAME all COMMAND ferrule_test)
 add_test(NAME cuda_stand_in COMMAND ferrule_test --gtest_brief=1 --gtest_filter=*/cuda*:Paths.*)

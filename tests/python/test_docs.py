@@ -10,9 +10,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 
 
+def needs_torch(source, language, text):
+    return not source and language == "python" and re.search(r"\bimport torch\b|\bferrule\.torch\b", text)
+
+
 def blocks(pages):
     return [
-        pytest.param(*found, id=f"{page.stem}-{i}")
+        pytest.param(*found, id=f"{page.stem}-{i}", marks=[pytest.mark.long] if needs_torch(*found) else [])
         for page in pages
         for i, found in enumerate(BLOCK.findall(page.read_text()))
     ]
@@ -31,7 +35,8 @@ def test_an_example_runs(source, language, text, tmp_path):
     (tmp_path / "build").mkdir()
     for link in BUILD, ROOT / "examples", ROOT / "include", ROOT / ".dev":
         (tmp_path / link.relative_to(ROOT)).symlink_to(link)
-    done = run(*([sys.executable, "-c"] if language == "python" else ["bash", "-ec"]), text, cwd=tmp_path)
+    python = ROOT / ".dev/torch/bin/python" if needs_torch(source, language, text) else sys.executable
+    done = run(*([python, "-c"] if language == "python" else ["bash", "-ec"]), text, cwd=tmp_path)
     assert "Traceback" not in done.stderr
 
 

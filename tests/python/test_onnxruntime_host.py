@@ -278,3 +278,19 @@ def test_a_model_exported_for_tensorrt_runs(domain, version):
     proto.opset_import.extend([onnx.helper.make_opsetid(domain, 1)] * bool(domain))
     expected = by_onnxruntime(*standard_node("RoiAlign", 16, inputs, np.float32, output_height=2))
     np.testing.assert_allclose(session(proto, None).run(None, feeds), expected, atol=1e-5)
+
+
+def test_a_model_that_imports_no_standard_operators_still_loads():
+    proto = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["ai.onnx.ml": 1]> test (float[1,2] x) => (float[1,2] y) {
+        y = ai.onnx.ml.Scaler<offset=[1.0], scale=[2.0]>(x) }"""
+    )
+    assert session(proto, replace_standard=True).run(None, {"x": floats(2, 3)[None]})[0].tolist() == [[2, 4]]
+
+
+def test_operators_run_inside_branches():
+    graph = """(bool c, float[1] x) => (float[1] y) { y = If<
+        then_branch = a () => (float[1] t) { t = c.AddBias(x) },
+        else_branch = b () => (float[1] e) { e = zoo.Increment<times=5>(x) }>(c) }"""
+    hosted = session(graph)
+    assert [hosted.run(None, {"c": np.array(c), "x": floats(1)})[0] for c in (True, False)] == [2, 6]
