@@ -9,6 +9,7 @@ from pathlib import Path
 
 import deform_attention
 import deform_conv
+import grid_sample
 import letterbox
 import nms
 import roi_align
@@ -16,6 +17,7 @@ from harness import Family, Row, measure
 from timing import duration, table_header, table_row
 
 FAMILIES: dict[str, Family] = {
+    "grid_sample": grid_sample.FAMILY,
     "letterbox": letterbox.FAMILY,
     "nms": nms.FAMILY,
     "roi_align": roi_align.FAMILY,

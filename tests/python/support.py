@@ -1,3 +1,5 @@
+import ctypes
+import mmap
 import os
 import subprocess
 import warnings
@@ -43,6 +45,16 @@ def call_on(device, op, *inputs):
         return op(*inputs)
     results = op(*(ferrule.Tensor(each).to(device, copy=True) if np.ndim(each) > 1 else each for each in inputs))
     return tuple(each.numpy() for each in results) if isinstance(results, tuple) else results.numpy()
+
+
+def at_end_of_page(array):
+    """A copy that ends where the memory does, so that a read past it crashes."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
+    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 @cache

@@ -1,10 +1,7 @@
-import ctypes
-import mmap
-
 import cv2
 import numpy as np
 import pytest
-from support import call_on
+from support import at_end_of_page, call_on
 
 import ferrule
 
@@ -134,9 +131,7 @@ def test_crops_flips_and_other_channel_orders_are_read_as_they_look():
 
 @pytest.mark.parametrize("shape", [(1, 7, 3, 3), (1, 9, 40, 3), (1, 6, 34)])
 def test_reads_nothing_past_the_image(shape):
-    memory = mmap.mmap(-1, 2 * mmap.PAGESIZE)
-    image = np.frombuffer(memory, np.uint8)[mmap.PAGESIZE - np.prod(shape) : mmap.PAGESIZE].reshape(shape)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(image.ctypes.data + image.size), mmap.PAGESIZE, 0) == 0
+    image = at_end_of_page(np.zeros(shape, np.uint8))
     planes, _ = ferrule.op("Letterbox", height=90, width=90, format="packed" if len(shape) == 4 else "nv12")(image)
     assert np.isfinite(planes).all()
 
