@@ -35,8 +35,8 @@ void DeformAttentionBase::defineAttention(Definition& op, bool joinsHeads) {
                               : op.output("output", value.type(), {images, queries, heads, depth});
   op.fault("level {} does not fit in value: see spatial_shapes and level_start_index");
 
-  op.native<&DeformAttentionBase::runOnCpu>(
-      {.workspace = AttentionLayout<Expr>(levels * points, depth, op.workers()).bytes});
+  const AttentionLayout<Expr> layout(value.dim(1), queries, levels * points, depth, sizeOf(value.type()), op.workers());
+  op.native<&DeformAttentionBase::runOnCpu>({.workspace = layout.bytes});
 
   // Even with nothing to compute, one block checks the levels.
   const Expr blocksPerImage = max(ceilDiv(queries * heads * ceilDiv(depth, 4), ATTENTION_BLOCK), 1);
