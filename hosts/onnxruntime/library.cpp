@@ -42,14 +42,12 @@ int numberIn(std::string_view text, int otherwise) {
   return error == std::errc() && end == text.end() && number >= 1 && number <= kLastOpset ? number : otherwise;
 }
 
-/// Before 1.24, asking for the shapes of a node that skips an input crashes ONNX Runtime.
-bool infersWithSkippedInputs(const OrtApiBase& base) {
-  std::istringstream version(base.GetVersionString());
-  int major = 0;
-  int minor = 0;
+bool isAtLeast(const OrtApiBase& base, int minor) {
+  std::istringstream text(base.GetVersionString());
+  std::pair<int, int> version;
   char dot = 0;
-  version >> major >> dot >> minor;
-  return std::pair(major, minor) >= std::pair(1, 24);
+  text >> version.first >> dot >> version.second;
+  return version >= std::pair(1, minor);
 }
 
 /// The custom operators for one registry.
@@ -59,7 +57,8 @@ class Domains {
       : api_(*base.GetApi(kApiVersion)),
         registry_(std::move(registry)),
         creators_(registry_->getVisibleCreators(CreatorKind::kOperator)),
-        infersAll_(infersWithSkippedInputs(base)) {
+        survivesSkippedInputs_(isAtLeast(base, 24)),
+        checksOutputIndex_(isAtLeast(base, 32)) {
     for (const OperatorSchema& schema : hostedOperators(*registry_)) {
       const Creator& creator = *schema.creator;
       const auto* standard = std::ranges::find(kOnnxOperators, creator.name, &OnnxOperator::name);
@@ -101,11 +100,11 @@ class Domains {
     spec.makeKernel = [this, choose, onCuda](const OrtKernelInfo& info) {
       return makeKernel(api_, info, choose(attributesOf(api_, info)), onCuda);
     };
-    if (infersAll_ || std::ranges::none_of(schema.inputs, &OperatorSchema::Input::optional)) {
+    if (survivesSkippedInputs_ || std::ranges::none_of(schema.inputs, &OperatorSchema::Input::optional)) {
       spec.inferShapes = [this, choose](OrtShapeInferContext& context) {
         const Attributes attributes = attributesOf(api_, context);
         const CreatorHandle chosen = choose(attributes);
-        inferShapes(api_, Operator(chosen, fieldsOf(*chosen, attributes)), context);
+        inferShapes(api_, Operator(chosen, fieldsOf(*chosen, attributes)), context, checksOutputIndex_ ? SIZE_MAX : 1);
       };
     }
     for (const OperatorSchema::TypeRule& rule : schema.typeRules) {
@@ -116,6 +115,7 @@ class Domains {
         typed.inputs.push_back({static_cast<int32_t>(rule.inputs[i]), input.optional, onHost});
       }
       for (const DataType type : rule.outputs) typed.outputs.push_back({static_cast<int32_t>(type), true});
+      typed.outputs.at(0).optional = checksOutputIndex_;
       add(creator->nameSpace, std::move(typed));
     }
   }
@@ -142,7 +142,10 @@ class Domains {
   const OrtApi& api_;
   std::unique_ptr<PluginRegistry> registry_;
   std::vector<CreatorHandle> creators_;  ///< While they are held, no other takes the address of one.
-  bool infersAll_;
+  // Shape inference in older versions crashes where a node skips an input, and writes past the end of its outputs if it
+  // is told of one that the node does not list. Nothing says how many it lists.
+  bool survivesSkippedInputs_;
+  bool checksOutputIndex_;
   std::deque<CustomOp> ops_;
   std::map<std::string, Owned<OrtCustomOpDomain>> domains_;
 };

@@ -1,5 +1,6 @@
 #include "shapes.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
 #include <string>
@@ -60,7 +61,7 @@ std::vector<Shape> outputShapes(const Declaration& declared, std::span<const Sha
   return shapes;
 }
 
-void inferShapes(const OrtApi& api, const Operator& op, OrtShapeInferContext& context) {
+void inferShapes(const OrtApi& api, const Operator& op, OrtShapeInferContext& context, size_t mostOutputs) {
   size_t count = 0;
   check(api, api.ShapeInferContext_GetInputCount(&context, &count));
   std::vector<InputKind> kinds;
@@ -83,7 +84,7 @@ void inferShapes(const OrtApi& api, const Operator& op, OrtShapeInferContext& co
 
   const std::vector<Shape> shapes = outputShapes(declared, extents);
   std::vector<std::string> nameOfFormula(declared.formulas.size());
-  for (size_t i = 0; i < shapes.size(); ++i) {
+  for (size_t i = 0; i < std::min(shapes.size(), mostOutputs); ++i) {
     NamedShape shape{shapes[i], {}};
     for (size_t axis = 0; axis < shapes[i].size(); ++axis) {
       const Formula& formula = declared.formulas[declared.outputs[i].dims[axis]];

@@ -72,7 +72,7 @@ const OrtApiBase kCudaBase{[](uint32_t /*version*/) noexcept {
 /// Runs a graph from its input x into its output y.
 void run(const OrtApiBase& base, const std::string& graph, const Tensor& x, const Tensor& y) {
   onnx::ModelProto model;
-  const std::string text = R"(<ir_version: 8, opset_import: ["": 16, "c": 1, "zoo": 1]> test )" + graph;
+  const std::string text = R"(<ir_version: 8, opset_import: ["": 16, "c": 1, "zoo": 3]> test )" + graph;
   ASSERT_TRUE(onnx::OnnxParser::Parse(model, text.c_str()).IsOK());
   const std::string bytes = model.SerializeAsString();
 
@@ -101,6 +101,12 @@ TEST(OnnxRuntimeHost, ANodeMaySkipAnInput) {
   const Tensor y = Tensor::empty(DataType::kInt64, {2});
   run(realBase(), R"((int64 x) => (int64[N] y) { y = zoo.Iota(x, "") })", Tensor::scalar<int64_t>(2), y);
   EXPECT_THAT(valuesOf<int64_t>(y), ElementsAre(0, 1));
+}
+
+TEST(OnnxRuntimeHost, ANodeMayListFewerOutputsThanItsOperatorHas) {
+  const Tensor y = floats({0, 0});
+  run(realBase(), "(float[2] x) => (float[2] y) { y = zoo.AddSum(x, x) }", floats({1, 2}), y);
+  EXPECT_THAT(valuesOf(y), ElementsAre(4, 5));
 }
 
 TEST(OnnxRuntimeHost, ATypeThatAReplacementLacksStaysWithTheRuntime) {

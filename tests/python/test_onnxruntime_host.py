@@ -13,6 +13,8 @@ import ferrule
 
 HOSTED = BUILD / "lib/tests/libhosted.so"
 RANDOM = np.random.default_rng(0)
+VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+needs_newest = pytest.mark.skipif(VERSION < (1, 32), reason="it needs ONNX Runtime 1.32")
 
 
 def parse(graph, opset=17, **constants):
@@ -74,6 +76,7 @@ def test_output_types_follow_the_inputs_past_a_skipped_one(first, last):
     np.testing.assert_array_equal(d, a, strict=True)
 
 
+@needs_newest
 def test_a_node_may_skip_outputs_and_list_any_number_of_inputs():
     graph = """(float[1] a, float[1] b, int32[1,1,1,1] i) => (float[3] y) {
         "", q = test.hosted.Swap(b, a, i) y = test.hosted.Firsts(a, q, a) }"""
@@ -110,6 +113,7 @@ def shapes_inferred(dims):
     return [output.shape for output in session(proto).get_outputs()]
 
 
+@needs_newest
 def test_shapes_are_inferred():
     assert shapes_inferred("[7,9]") == [[7, 4, 5], [7, 8], []]
     a, b, _ = shapes_inferred("[rows,9]")
@@ -259,6 +263,7 @@ def test_a_replaced_roi_align_keeps_each_opsets_meaning(dtype, mode):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@needs_newest
 def test_a_replaced_deform_conv_takes_each_type(dtype):
     x, weight, offset, mask = (
         uniform(*s, dtype=dtype) for s in ((1, 4, 6, 7), (2, 2, 2, 2), (1, 8, 3, 7), (1, 4, 3, 7))
