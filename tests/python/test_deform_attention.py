@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sampling import FLOAT_TYPES, WILD, assert_agrees, bilinear, call
-from support import floats, model
+from support import ROOT, floats, model, run
 
 import ferrule
 
@@ -64,6 +64,29 @@ def test_agrees_on_each_instruction_set(each_instruction_set, threads):
 @pytest.mark.long
 def test_agrees_on_many_and_large_cases(device):
     check_random_cases(device, [*CASES * 10, (32, 20011, 4, 4)])
+
+
+@pytest.mark.long
+def test_agrees_with_pytorchs_grid_sample():
+    script = """
+import ferrule, torch
+torch.manual_seed(0)
+sizes = torch.tensor([[19, 27], [10, 14], [5, 7]])
+areas = sizes.prod(1)
+value = torch.randn(2, areas.sum(), 8, 32)
+op = ferrule.op("mmdeploy::MMCVMultiScaleDeformableAttention")
+for queries in 30, 688:
+    locations, weights = torch.rand(2, queries, 8, 3, 4, 2) * 1.2 - 0.1, torch.rand(2, queries, 8, 3, 4)
+    wanted = torch.zeros(2, queries, 8, 32)
+    for level, pixels in enumerate(value.split(areas.tolist(), 1)):
+        for head in range(8):
+            image = pixels[:, :, head].mT.unflatten(2, sizes[level].tolist())
+            samples = torch.nn.functional.grid_sample(image, locations[:, :, head, level] * 2 - 1, align_corners=False)
+            wanted[:, :, head] += torch.einsum("ndqp,nqp->nqd", samples, weights[:, :, head, level])
+    actual = op(value, sizes, areas.cumsum(0) - areas, locations, weights)
+    torch.testing.assert_close(actual, wanted.flatten(2), atol=5e-5, rtol=0)
+"""
+    run(ROOT / ".dev/torch/bin/python", "-c", script)
 
 
 def check_small_cases(device):

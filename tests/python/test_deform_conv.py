@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sampling import FLOAT_TYPES, WILD, assert_agrees, bilinear, call
-from support import by_onnxruntime, check_node_tests, model
+from support import ROOT, by_onnxruntime, check_node_tests, model, run
 
 import ferrule
 
@@ -92,6 +92,22 @@ def test_agrees_on_each_instruction_set(each_instruction_set, threads):
 @pytest.mark.long
 def test_agrees_on_many_and_large_cases(device):
     check_random_cases(device, [*CASES * 10, (256, 256, 1, 1, (25, 38)), (512, 512, 32, 2, (13, 13))])
+
+
+@pytest.mark.long
+def test_agrees_with_torchvision():
+    script = """
+import ferrule, torch, torchvision
+torch.manual_seed(0)
+for groups, offset_groups in (1, 1), (2, 3), (6, 2):
+    x, w, bias = torch.randn(2, 72, 31, 40), torch.randn(42, 72 // groups, 3, 2), torch.randn(42)
+    offset, mask = torch.randn(2, 12 * offset_groups, 16, 42) * 3, torch.rand(2, 6 * offset_groups, 16, 42)
+    fields = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2)}
+    op = ferrule.op("ModulatedDeformConv2d", group=groups, deformable_group=offset_groups, **fields)
+    wanted = torchvision.ops.deform_conv2d(x, offset, w, bias, mask=mask, **fields)
+    torch.testing.assert_close(op(x, offset, mask, w, bias), wanted, atol=2e-4, rtol=0)
+"""
+    run(ROOT / ".dev/torch/bin/python", "-c", script)
 
 
 def test_passes_the_node_tests_of_onnx(device):

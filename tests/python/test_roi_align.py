@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sampling import FLOAT_TYPES, WILD, assert_agrees, call
-from support import by_onnxruntime, check_node_tests, floats, model
+from support import ROOT, by_onnxruntime, check_node_tests, floats, model, run
 
 import ferrule
 
@@ -83,6 +83,23 @@ def test_agrees_on_each_instruction_set(each_instruction_set, threads):
 @pytest.mark.long
 def test_agrees_on_many_and_large_cases(device):
     check_random_cases(device, CHANNELS * 10, count=20, most=90)
+
+
+@pytest.mark.long
+def test_agrees_with_torchvision():
+    script = """
+import ferrule, itertools, torch, torchvision
+torch.manual_seed(0)
+x, corners = torch.randn(2, 70, 50, 76), torch.rand(300, 2) * 320 - 20
+rois = torch.cat([torch.randint(2, (300, 1)), corners, corners + torch.rand(300, 2) * 200], 1)
+for aligned, ratio in itertools.product((0, 1), (-1, 2, 3)):
+    op = ferrule.op(
+        "mmcv::MMCVRoiAlign", output_height=7, output_width=5, spatial_scale=0.25, sampling_ratio=ratio, aligned=aligned
+    )
+    wanted = torchvision.ops.roi_align(x, rois, (7, 5), 0.25, ratio, bool(aligned))
+    torch.testing.assert_close(op(x, rois), wanted, atol=2e-5, rtol=0)
+"""
+    run(ROOT / ".dev/torch/bin/python", "-c", script)
 
 
 def test_passes_the_node_tests_of_onnx(device):
