@@ -299,3 +299,15 @@ def test_operators_run_inside_branches():
         else_branch = b () => (float[1] e) { e = zoo.Increment<times=5>(x) }>(c) }"""
     hosted = session(graph)
     assert [hosted.run(None, {"c": np.array(c), "x": floats(1)})[0] for c in (True, False)] == [2, 6]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_replaced_grid_sample_takes_each_opsets_names_and_ranks(dtype):
+    def inputs(*plane):
+        return [uniform(2, 3, *plane, dtype=dtype), uniform(2, *plane, len(plane), low=-1.2, high=1.2, dtype=dtype)]
+
+    old = [(opset, {"mode": mode}) for opset in (16, 19) for mode in ("bilinear", "bicubic")]
+    new = [(opset, {"mode": mode, "padding_mode": "border"}) for opset in (20, 22) for mode in ("linear", "cubic")]
+    ran = [check_replaced("GridSample", opset, inputs(5, 6), **fields) for opset, fields in [(16, {}), *old, *new]]
+    assert any(ran)
+    assert check_replaced("GridSample", 20, inputs(3, 4, 5), align_corners=1)
