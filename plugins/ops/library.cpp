@@ -4,11 +4,12 @@
 #include "deform_conv/deform_conv.hpp"
 #include "grid_sample/grid_sample.hpp"
 #include "letterbox/letterbox.hpp"
+#include "nms/efficient_nms.hpp"
 #include "nms/nms.hpp"
 #include "roi_align/roi_align.hpp"
 
 FERRULE_PLUGIN_LIBRARY(ferrule::ops::GridSample, ferrule::ops::GridSampler, ferrule::ops::Letterbox,
-                       ferrule::ops::NonMaxSuppression, ferrule::ops::RoiAlign, ferrule::ops::RoiAlign10,
-                       ferrule::ops::TensorRtRoiAlign, ferrule::ops::MmcvRoiAlign, ferrule::ops::DeformConv,
-                       ferrule::ops::TensorRtDeformConv, ferrule::ops::MmcvDeformConv,
+                       ferrule::ops::NonMaxSuppression, ferrule::ops::EfficientNms, ferrule::ops::RoiAlign,
+                       ferrule::ops::RoiAlign10, ferrule::ops::TensorRtRoiAlign, ferrule::ops::MmcvRoiAlign,
+                       ferrule::ops::DeformConv, ferrule::ops::TensorRtDeformConv, ferrule::ops::MmcvDeformConv,
                        ferrule::ops::TensorRtDeformAttention, ferrule::ops::MmcvDeformAttention)

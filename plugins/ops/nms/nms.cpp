@@ -1,17 +1,21 @@
 #include "nms.hpp"
 
-#include <stdexcept>
+#include <cstdlib>
 
-#include "nms.kernel.h"
-#include "nms_common.h"
+#include "common/require.hpp"
 #include "nms_cpu.hpp"
+#include "nms_kernels.hpp"
 
 namespace ferrule::ops {
 
 using namespace plugin;
 
 void NonMaxSuppression::setUp(const FerruleHost& /*host*/) const {
-  if (centered_ != 0 && centered_ != 1) throw std::invalid_argument("center_point_box must be 0 or 1");
+  require(centered_ == 0 || centered_ == 1, "center_point_box must be 0 or 1");
+}
+
+int NonMaxSuppression::flags() const {
+  return centered_ != 0 ? NMS_CENTERED : NMS_MAY_FLIP;
 }
 
 void NonMaxSuppression::define(Definition& op) const {
@@ -22,46 +26,48 @@ void NonMaxSuppression::define(Definition& op) const {
   const Input threshold = op.scalar("score_threshold", kFloat32, true);
 
   const Expr count = boxes.dim(1);
+  const Expr classes = scores.dim(1);
   op.require(equal(boxes.dim(2), 4) * equal(scores.dim(0), boxes.dim(0)) * equal(scores.dim(2), count),
              "boxes must be [batch, count, 4] and scores [batch, classes, count]");
-  const Expr groups = scores.dim(0) * scores.dim(1);
-  op.require(less(max(count, groups), (1 << 29) + 1),
-             "there may be at most 2^29 boxes, and as many classes in a batch");
   const Expr most = limit ? max(min(limit.value(), count), 0) : op.constant(0);
+  const Expr groups = scores.dim(0) * classes * less(0, most);
   const Output selected = op.output("selected_indices", kInt64, {op.dataDependentSize(groups * most), 3});
   op.fault("iou_threshold must be from 0 to 1");
+  op.native<&NonMaxSuppression::runOnCpu>(
+      {.workspace = NmsLayout<Expr>(groups, count, most, op.workers()).bytes, .values = {groups, most}});
 
-  const Expr busyGroups = groups * less(0, most);
-  const NmsLayout<Expr> layout(busyGroups, count, most, op.workers());
-  op.native<&NonMaxSuppression::runOnCpu>({.workspace = layout.bytes, .values = {most}});
-
-  op.kernels(kNmsKernels, {.workspace = busyGroups * (count * 8 + most * sizeof(Box) + 8)});
-  const Geometry perGroup{.grid = {busyGroups}, .block = {NMS_BLOCK}};
-  const Arg workspace = Arg::workspace();
-  const Arg classes = Arg::int32(scores.dim(1));
-  const Arg boxCount = Arg::int32(count);
-  const Arg mostKept = Arg::int32(most);
   const Arg iouOrZero = iou ? Arg(iou) : Arg(0.0F);
-  op.launch("nmsSort", perGroup,
-            {scores, workspace, scores.type(), boxCount, mostKept, threshold ? 1 : 0,
-             threshold ? Arg(threshold) : Arg(0.0F)});
-  op.launch("nmsSelect", perGroup,
-            {boxes, workspace, boxes.type(), static_cast<int>(centered_), classes, boxCount, mostKept, iouOrZero});
-  op.launch("nmsCount", {.block = {NMS_BLOCK}},
-            {workspace, Arg::report(), Arg::int32(busyGroups), boxCount, mostKept, iouOrZero});
-  op.launch("nmsWrite", perGroup, {workspace, selected, classes, boxCount, mostKept});
+  declareSelection(op, {boxes, scores, boxes, groups, classes, count, op.constant(1), op.constant(flags()), most, -1,
+                        static_cast<bool>(threshold), threshold ? Arg(threshold) : Arg(0.0F), iouOrZero});
+  op.launch("nmsCount", {.block = {NMS_BLOCK}}, {Arg::workspace(), Arg::report(), Arg::int32(groups), iouOrZero});
+  op.launch("nmsWriteIndices", {.grid = {groups}, .block = {NMS_BLOCK}},
+            {Arg::workspace(), selected, Arg::int32(classes), Arg::int32(count), Arg::int32(most)});
 }
 
 void NonMaxSuppression::runOnCpu(const Call& call) const {
   const auto scalar = [&](size_t input) {
     return call.input(input) ? std::optional(*call.input(input).data<float>()) : std::nullopt;
   };
-  const NmsSettings settings{centered_ != 0, call.value(0), scalar(3).value_or(0), scalar(4)};
-  if (isValidIou(settings.iouThreshold) != 0) {
-    call.setSize(0, nmsOnCpu(call, settings));
-  } else {
-    call.fault(NMS_FAULT_IOU);
+  const float iou = scalar(3).value_or(0);
+  if (isValidIou(iou) == 0) return call.fault(NMS_FAULT_IOU);
+  const TensorView boxes = call.input(0);
+  const int64_t groups = call.value(0);
+  const int64_t classes = call.input(1).dim(1);
+  const Candidates from{boxes.data(), nullptr, 0, static_cast<int>(boxes.type()), static_cast<int>(boxes.dim(1)), 1,
+                        flags()};
+  const NmsSelection selection(call, {from, groups, classes, call.value(1), -1, scalar(4), iou});
+
+  auto* const rows = call.output(0).data<int64_t>();
+  int64_t* row = rows;
+  for (int64_t group = 0; group < groups; ++group) {
+    const auto [image, category] = std::div(group, classes);
+    for (const uint32_t index : selection[group]) {
+      *row++ = image;
+      *row++ = category;
+      *row++ = index;
+    }
   }
+  call.setSize(0, (row - rows) / 3);
 }
 
 }  // namespace ferrule::ops

@@ -17,6 +17,7 @@ class NonMaxSuppression {
   void define(plugin::Definition& op) const;
 
  private:
+  int flags() const;
   void runOnCpu(const plugin::Call& call) const;
 
   int64_t centered_ = 0;

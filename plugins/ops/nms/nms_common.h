@@ -1,16 +1,39 @@
-/// What NonMaxSuppression's CPU code and its portable kernels share, so that every device keeps the same boxes.
+/// What the CPU code and the portable kernels of NMS share, so that every device keeps the same boxes.
+///
+/// A group is a run of scores whose candidates compete for one quota: a class of an image for NonMaxSuppression, and a
+/// whole image for EfficientNMS_TRT, where each box has a score for each of several labels.
 #pragma once
 
 #include <ferrule/kernel.h>
 
 #define NMS_FAULT_IOU 1
 #define NMS_BLOCK 256
+#define NMS_SCORES_PER_THREAD 8
+
+// The flags of a `Candidates`.
+#define NMS_CENTERED 1           // Boxes are a centre and a size.
+#define NMS_MAY_FLIP 2           // A box whose corners are the wrong way round counts as if they were not.
+#define NMS_BOX_PER_LABEL 4      // Each score has its own box.
+#define NMS_ANCHORED 8           // Boxes are relative to the anchors.
+#define NMS_ANCHOR_PER_IMAGE 16  // Each image has its own anchors.
+#define NMS_ANY_LABEL 32         // Boxes suppress those of other labels too.
 
 struct Box {
   float left;
   float top;
   float right;
   float bottom;
+};
+
+/// Where the box and the label of a group's score are.
+struct Candidates {
+  const GLOBAL void* boxes;
+  const GLOBAL void* anchors;
+  Int64 image;
+  int type;
+  int count;
+  int labels;
+  int flags;
 };
 
 DEVICE_FUNCTION float smaller(float a, float b) {
@@ -25,20 +48,60 @@ DEVICE_FUNCTION float areaOf(struct Box box) {
   return roundedProduct(box.right - box.left, box.bottom - box.top);
 }
 
-/// A box without a positive, finite area overlaps nothing, so it becomes the empty box.
-DEVICE_FUNCTION struct Box loadBox(const GLOBAL void* boxes, Int64 index, int type, int isCentered) {
-  const float a = loadFloat(boxes, 4 * index, type);
-  const float b = loadFloat(boxes, 4 * index + 1, type);
-  const float c = loadFloat(boxes, 4 * index + 2, type);
-  const float d = loadFloat(boxes, 4 * index + 3, type);
-  struct Box box;
-  box.left = isCentered ? a - c * 0.5F : smaller(a, c);
-  box.top = isCentered ? b - d * 0.5F : smaller(b, d);
-  box.right = isCentered ? a + c * 0.5F : larger(a, c);
-  box.bottom = isCentered ? b + d * 0.5F : larger(b, d);
+DEVICE_FUNCTION struct Box boxAt(const GLOBAL void* boxes, Int64 index, int type) {
+  const struct Box box = {loadFloat(boxes, 4 * index, type), loadFloat(boxes, 4 * index + 1, type),
+                          loadFloat(boxes, 4 * index + 2, type), loadFloat(boxes, 4 * index + 3, type)};
+  return box;
+}
+
+DEVICE_FUNCTION struct Box ordered(struct Box box) {
+  const struct Box result = {smaller(box.left, box.right), smaller(box.top, box.bottom), larger(box.left, box.right),
+                             larger(box.top, box.bottom)};
+  return result;
+}
+
+/// TensorRT's decoding, which for corners puts even the offsets in order.
+DEVICE_FUNCTION struct Box decoded(struct Box box, struct Box anchor, int isCentered) {
+  if (isCentered) {
+    const struct Box moved = {roundedProduct(box.left, anchor.right) + anchor.left,
+                              roundedProduct(box.top, anchor.bottom) + anchor.top, anchor.right * exp(box.right),
+                              anchor.bottom * exp(box.bottom)};
+    return moved;
+  }
+  box = ordered(box);
+  anchor = ordered(anchor);
+  const struct Box sum = {box.left + anchor.left, box.top + anchor.top, box.right + anchor.right,
+                          box.bottom + anchor.bottom};
+  return sum;
+}
+
+DEVICE_FUNCTION struct Box cornersAt(const struct Candidates* from, UInt32 index) {
+  const int places = from->count / from->labels;
+  const UInt32 place = index / (UInt32)from->labels;
+  const Int64 own = from->flags & NMS_BOX_PER_LABEL ? from->image * from->count + index : from->image * places + place;
+  struct Box box = boxAt(from->boxes, own, from->type);
+  if (from->flags & NMS_ANCHORED) {
+    const Int64 anchor = (from->flags & NMS_ANCHOR_PER_IMAGE ? from->image * places : 0) + place;
+    box = decoded(box, boxAt(from->anchors, anchor, from->type), from->flags & NMS_CENTERED);
+  }
+  if (!(from->flags & NMS_CENTERED)) return box;
+  const struct Box corners = {box.left - box.right * 0.5F, box.top - box.bottom * 0.5F, box.left + box.right * 0.5F,
+                              box.top + box.bottom * 0.5F};
+  return corners;
+}
+
+/// The box as suppression sees it. One without a positive, finite area overlaps nothing, so it becomes the empty box.
+DEVICE_FUNCTION struct Box candidateAt(const struct Candidates* from, UInt32 index) {
+  struct Box box = cornersAt(from, index);
+  if (from->flags & NMS_MAY_FLIP) box = ordered(box);
   const float area = areaOf(box);
   if (!(box.right > box.left && area > 0 && area <= 3.402823466e38F)) box.left = box.top = box.right = box.bottom = 0;
   return box;
+}
+
+/// Only candidates with the same one suppress each other.
+DEVICE_FUNCTION int rivalryOf(const struct Candidates* from, UInt32 index) {
+  return from->flags & NMS_ANY_LABEL ? 0 : (int)(index % (UInt32)from->labels);
 }
 
 DEVICE_FUNCTION int isValidIou(float threshold) {
@@ -47,6 +110,25 @@ DEVICE_FUNCTION int isValidIou(float threshold) {
 
 /// In ascending order of their keys, candidates go from the highest score down, and among equals from index 0 up.
 DEVICE_FUNCTION UInt64 keyOf(float score, UInt32 index) {
-  const UInt32 bits = score == 0 ? 0 : floatBits(score);
+  const UInt32 bits = floatBits(score) == 0x80000000U ? 0 : floatBits(score);
   return (UInt64)(bits >> 31 ? bits : bits ^ 0x7FFFFFFF) << 32 | index;
+}
+
+/// A row of EfficientNMS_TRT's outputs.
+struct Detection {
+  float corners[4];
+  float score;
+  int label;
+};
+
+DEVICE_FUNCTION void findDetection(const struct Candidates* from, const GLOBAL void* scores, int type, int isLogit,
+                                   UInt32 index, struct Detection* detection) {
+  const struct Box box = cornersAt(from, index);
+  const float score = loadFloat(scores, from->image * from->count + index, type);
+  detection->corners[0] = box.left;
+  detection->corners[1] = box.top;
+  detection->corners[2] = box.right;
+  detection->corners[3] = box.bottom;
+  detection->score = isLogit ? 1 / (1 + exp(-score)) : score;
+  detection->label = (int)(index % (UInt32)from->labels);
 }

@@ -1,18 +1,16 @@
-// Each class of each image is filtered with vectors, sorted only as far as it is read, and then taken greedily: a
-// candidate is tested against the kept boxes near it, a vector of them at a time, until one suppresses it.
+// Each group is filtered with vectors, sorted only as far as it is read, and then taken greedily: a candidate is tested
+// against the kept boxes near it, a vector of them at a time, until one suppresses it.
 #include "nms_cpu.hpp"
 
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
-#include <cstdlib>
-#include <span>
 #include <utility>
 
-#include "box_index.hpp"
-#include "nms_common.h"
+#include "common/layout.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "nms/nms_cpu.cpp"
@@ -20,28 +18,17 @@
 // foreach_target.h comes first.
 #include <hwy/highway.h>
 
+#include "common/vectors-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::ops::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-using Floats = hn::CappedTag<float, 16>;
-using Vector = hn::Vec<Floats>;
-
-template <class Narrow>
-const float* widen(const Narrow* scores, size_t count, float* HWY_RESTRICT wide) {
-  const Floats d;
-  const hn::Rebind<Narrow, Floats> narrow;
-  for (size_t i = 0; i < count; i += hn::Lanes(d))
-    hn::Store(hn::PromoteTo(d, hn::LoadN(narrow, scores + i, count - i)), d, wide + i);
-  return wide;
-}
 
 /// Writes the indices of the scores in (floor, ceiling], and gives their number. A floor of NaN is below everything.
 size_t filter(const float* scores, size_t count, float floor, float ceiling, uint32_t* HWY_RESTRICT indices) {
   const Floats d;
   const hn::RebindToUnsigned<Floats> words;
-  const size_t lanes = hn::Lanes(d);
+  constexpr size_t kRun = 64;
   const auto isLow = [&](Vector values) HWY_ATTR { return hn::Le(values, hn::Set(d, floor)); };
   const auto at = [&](size_t i) HWY_ATTR { return hn::LoadU(d, scores + i); };
   size_t found = 0;
@@ -50,26 +37,44 @@ size_t filter(const float* scores, size_t count, float floor, float ceiling, uin
     found += hn::CompressStore(hn::Iota(words, i), hn::RebindMask(words, passes), words, indices + found);
   };
   size_t i = 0;
-  for (; i + 4 * lanes <= count; i += 4 * lanes) {
-    const auto low = hn::And(hn::And(isLow(at(i)), isLow(at(i + lanes))),
-                             hn::And(isLow(at(i + 2 * lanes)), isLow(at(i + 3 * lanes))));
+  for (; i + kRun <= count; i += kRun) {
+    auto low = isLow(at(i));
+    HWY_UNROLL(16)
+    for (size_t k = kLanes; k < kRun; k += kLanes) low = hn::And(low, isLow(at(i + k)));
     if (HWY_LIKELY(hn::AllTrue(d, low))) continue;
-    HWY_UNROLL(4)
-    for (size_t k = 0; k < 4; ++k) collect(i + k * lanes, at(i + k * lanes));
+    uint64_t bits = 0;
+    HWY_UNROLL(16)
+    for (size_t k = 0; k < kRun; k += kLanes) bits |= hn::BitsFromMask(d, isLow(at(i + k))) << k;
+    bits = ~bits;
+    if (hwy::PopCount(bits) > 12) {
+      HWY_UNROLL(4)
+      for (size_t k = 0; k < kRun; k += kLanes) collect(i + k, at(i + k));
+      continue;
+    }
+    // Four at a time whether or not there are so many, because the processor cannot guess their number.
+    while (bits != 0) {
+      HWY_UNROLL(4)
+      for (int k = 0; k < 4; ++k, bits &= bits - 1) {
+        const size_t index = i + std::countr_zero(bits) % kRun;
+        indices[found] = index;
+        found += static_cast<size_t>(bits != 0) & static_cast<size_t>(scores[index] <= ceiling);
+      }
+    }
   }
-  for (; i < count; i += lanes) collect(i, hn::LoadNOr(hn::NaN(d), d, scores + i, count - i));
+  for (; i < count; i += kLanes) collect(i, hn::LoadNOr(hn::NaN(d), d, scores + i, count - i));
   return found;
 }
 
 /// The kept boxes, a coordinate to an array. Those past the end are empty, so they suppress nothing.
+template <bool HasLabels>
 class KeptBoxes {
  public:
   KeptBoxes(float* memory, size_t stride, float threshold)
-      : memory_(memory), stride_(stride), threshold_(threshold), index_(memory + 5 * stride, threshold) {}
+      : memory_(memory), stride_(stride), threshold_(threshold), index_(memory + 6 * stride, threshold) {}
 
   size_t size() const { return size_; }
 
-  void add(const Box& box) {
+  void add(const Box& box, int rivalry) {
     const Floats d;
     const size_t lane = size_ % hn::Lanes(d);
     const auto isNew = hn::AndNot(hn::FirstN(d, lane), hn::FirstN(d, lane + 1));
@@ -83,11 +88,12 @@ class KeptBoxes {
     put(2, box.right);
     put(3, box.bottom);
     put(4, areaOf(box));
+    if (HasLabels) put(5, floatFromBits(rivalry));
     if (++size_ > kIndexedFrom) index_.add(box, size_ - 1);
-    if (size_ == kIndexedFrom) index_.start(size_, [&](size_t i) { return boxAt(i); });
+    if (size_ == kIndexedFrom) index_.start(size_, [&](size_t i) { return keptAt(i); });
   }
 
-  bool suppress(const Box& box) const {
+  bool suppress(const Box& box, int rivalry) const {
     const Floats d;
     const Vector left = hn::Set(d, box.left);
     const Vector top = hn::Set(d, box.top);
@@ -100,7 +106,9 @@ class KeptBoxes {
       const Vector height = hn::Sub(hn::Min(bottom, at(3)), hn::Max(top, at(1)));
       // With one side clamped, boxes that are apart have an overlap of 0 or less, which exceeds no threshold.
       const Vector overlap = hn::Mul(hn::Max(width, hn::Zero(d)), height);
-      return hn::Gt(hn::Div(overlap, hn::Sub(hn::Add(at(4), area), overlap)), hn::Set(d, threshold_));
+      const auto isClose = hn::Gt(hn::Div(overlap, hn::Sub(hn::Add(at(4), area), overlap)), hn::Set(d, threshold_));
+      if constexpr (!HasLabels) return isClose;
+      return hn::And(isClose, hn::RebindMask(d, hn::Eq(hn::BitCast(Ints(), at(5)), hn::Set(Ints(), rivalry))));
     };
     if (size_ >= kIndexedFrom) {
       return index_.anyNear(box, size_, hn::Lanes(d), [&](size_t i) HWY_ATTR { return !hn::AllFalse(d, exceeds(i)); });
@@ -115,7 +123,7 @@ class KeptBoxes {
   /// Below this, testing them all is quicker than asking the index.
   static constexpr size_t kIndexedFrom = 128;
 
-  Box boxAt(size_t i) const {
+  Box keptAt(size_t i) const {
     return {memory_[i], memory_[stride_ + i], memory_[2 * stride_ + i], memory_[3 * stride_ + i]};
   }
 
@@ -135,61 +143,103 @@ float estimateFloor(const float* scores, const uint32_t* indices, size_t candida
   return sample[rank];
 }
 
-/// Writes the indices that one group keeps, and gives their number.
-template <int BoxType>
-HWY_FLATTEN uint32_t selectFrom(const float* scores, const void* boxes, size_t count, const NmsSettings& settings,
-                                uint64_t* keys, uint32_t* indices, KeptBoxes kept, uint32_t* selected) {
-  const auto most = static_cast<size_t>(settings.most);
-  const float lowest = settings.scoreThreshold.value_or(NAN);
-  float ceiling = std::isnan(settings.scoreThreshold.value_or(0)) ? NAN : INFINITY;
-  // The best candidates often fill the quota, so they are taken in bands of scores, and the rest never sorted.
-  for (size_t wanted = most + most / 2 + 32;; wanted *= 8) {
-    size_t candidates = filter(scores, count, lowest, ceiling, indices);
-    const bool isLastBand = candidates < 2 * wanted;
-    if (!isLastBand) {
-      const float floor = estimateFloor(scores, indices, candidates, wanted);
-      candidates = filter(scores, count, floor, std::exchange(ceiling, floor), indices);
-    }
-    for (size_t i = 0; i < candidates; ++i) keys[i] = keyOf(scores[indices[i]], indices[i]);
-    if (candidates > 1) hwy::VQSort(keys, candidates, hwy::SortAscending());
+/// One worker's part of the workspace.
+struct Scratch {
+  Scratch(std::byte* memory, const NmsLayout<int64_t>& layout)
+      : keys(reinterpret_cast<uint64_t*>(memory)),
+        indices(reinterpret_cast<uint32_t*>(keys + layout.candidates)),
+        scores(reinterpret_cast<float*>(indices + layout.candidates)),
+        kept(scores + layout.candidates),
+        keptStride(layout.kept) {}
 
+  uint64_t* keys;
+  uint32_t* indices;
+  float* scores;
+  float* kept;
+  size_t keptStride;
+};
+
+/// Takes a group's candidates in order. The best often fill the quota, so they come in bands of scores, and the rest
+/// are never sorted.
+class Bands {
+ public:
+  Bands(const float* scores, const NmsSettings& settings, const Scratch& scratch)
+      : scores_(scores),
+        settings_(settings),
+        scratch_(scratch),
+        ceiling_(std::isnan(settings.floor.value_or(0)) ? NAN : INFINITY),
+        wanted_(settings.most + settings.most / 2 + 32) {}
+
+  bool isDone() const { return isDone_; }
+
+  /// The sorted keys of the next band.
+  HWY_NOINLINE std::span<const uint64_t> next() {
+    uint32_t* indices = scratch_.indices;
+    const size_t count = settings_.from.count;
+    size_t candidates = filter(scores_, count, settings_.floor.value_or(NAN), ceiling_, indices);
+    isDone_ = candidates < 2 * wanted_;
+    float floor = NAN;
+    if (!isDone_) {
+      floor = estimateFloor(scores_, indices, candidates, wanted_);
+      if (candidates > count / 8) candidates = filter(scores_, count, floor, ceiling_, indices);
+      ceiling_ = floor;
+      wanted_ *= 8;
+    }
+    uint64_t* keys = scratch_.keys;
+    size_t size = 0;
+    for (const uint32_t index : std::span(indices, candidates)) {
+      keys[size] = keyOf(scores_[index], index);
+      const bool isBackground =
+          settings_.background >= 0 && static_cast<int>(index) % settings_.from.labels == settings_.background;
+      size += static_cast<size_t>(!(scores_[index] <= floor) && !isBackground);
+    }
+    if (size > 1) hwy::VQSort(keys, size, hwy::SortAscending());
+    return {keys, size};
+  }
+
+ private:
+  const float* scores_;
+  const NmsSettings& settings_;
+  const Scratch& scratch_;
+  float ceiling_;
+  size_t wanted_;
+  bool isDone_ = false;
+};
+
+/// Writes the indices that one group keeps, and gives their number. The plain case has float32 boxes with one label.
+template <bool IsPlain>
+HWY_FLATTEN uint32_t selectFrom(Bands& bands, Candidates from, const NmsSettings& settings, const Scratch& scratch,
+                                uint32_t* selected) {
+  if (IsPlain)
+    from = {from.boxes, nullptr, from.image, TYPE_FLOAT32, from.count, 1, from.flags & (NMS_CENTERED | NMS_MAY_FLIP)};
+  const auto most = static_cast<size_t>(settings.most);
+  KeptBoxes<!IsPlain> kept(scratch.kept, scratch.keptStride, settings.iouThreshold);
+  while (!bands.isDone() && kept.size() < most) {
+    const std::span<const uint64_t> keys = bands.next();
     // Boxes are read a batch ahead, so that their cache misses overlap.
     std::array<Box, 32> batch;
-    for (size_t start = 0; start < candidates && kept.size() < most; start += batch.size()) {
-      const size_t size = std::min(batch.size(), candidates - start);
-      for (size_t i = 0; i < size; ++i) {
-        batch[i] = loadBox(boxes, static_cast<uint32_t>(keys[start + i]), BoxType, settings.isCentered ? 1 : 0);
-      }
+    for (size_t start = 0; start < keys.size() && kept.size() < most; start += batch.size()) {
+      const size_t size = std::min(batch.size(), keys.size() - start);
+      for (size_t i = 0; i < size; ++i) batch[i] = candidateAt(&from, static_cast<uint32_t>(keys[start + i]));
       for (size_t i = 0; i < size && kept.size() < most; ++i) {
-        if (kept.suppress(batch[i])) continue;
-        selected[kept.size()] = static_cast<uint32_t>(keys[start + i]);
-        kept.add(batch[i]);
+        const auto index = static_cast<uint32_t>(keys[start + i]);
+        if (kept.suppress(batch[i], rivalryOf(&from, index))) continue;
+        selected[kept.size()] = index;
+        kept.add(batch[i], rivalryOf(&from, index));
       }
     }
-    if (isLastBand || kept.size() == most) return kept.size();
   }
+  return kept.size();
 }
 
-uint32_t selectGroup(const plugin::Call& call, const NmsSettings& settings, const NmsLayout<int64_t>& layout,
-                     int64_t group, std::byte* scratch, uint32_t* selected) {
-  const plugin::TensorView all = call.input(1);
-  const int64_t count = all.dim(2);
-  auto* keys = reinterpret_cast<uint64_t*>(scratch);
-  auto* indices = reinterpret_cast<uint32_t*>(keys + layout.candidates);
-  auto* wide = reinterpret_cast<float*>(indices + layout.candidates);
-  const KeptBoxes kept(wide + layout.candidates, layout.kept, settings.iouThreshold);
-
-  const DataType scoreType = all.type();
-  const float* scores = scoreType == DataType::kFloat32 ? all.data<float>() + group * count
-                        : scoreType == DataType::kFloat16
-                            ? widen(all.data<hwy::float16_t>() + group * count, count, wide)
-                            : widen(all.data<hwy::bfloat16_t>() + group * count, count, wide);
-  const DataType boxType = call.input(0).type();
-  const void* boxes = call.input(0).data<std::byte>() + group / all.dim(1) * count * 4 * sizeOf(boxType);
-  const auto select = boxType == DataType::kFloat32   ? selectFrom<TYPE_FLOAT32>
-                      : boxType == DataType::kFloat16 ? selectFrom<TYPE_FLOAT16>
-                                                      : selectFrom<TYPE_BFLOAT16>;
-  return select(scores, boxes, count, settings, keys, indices, kept, selected);
+uint32_t selectGroup(FloatPointer scores, const NmsSettings& settings, const NmsLayout<int64_t>& layout, int64_t group,
+                     std::byte* memory, uint32_t* selected) {
+  const Scratch scratch(memory, layout);
+  Candidates from = settings.from;
+  from.image = group / settings.groupsPerImage;
+  Bands bands(asFloat32(scores + group * from.count, from.count, scratch.scores), settings, scratch);
+  const bool isPlain = from.type == TYPE_FLOAT32 && from.labels == 1 && (from.flags & NMS_ANCHORED) == 0;
+  return (isPlain ? selectFrom<true> : selectFrom<false>)(bands, from, settings, scratch, selected);
 }
 
 }  // namespace
@@ -207,33 +257,20 @@ constexpr int64_t kScoresPerTask = 8192;
 
 }  // namespace
 
-int64_t nmsOnCpu(const plugin::Call& call, const NmsSettings& settings) {
-  const plugin::TensorView scores = call.input(1);
-  const int64_t classes = scores.dim(1);
-  const int64_t groups = settings.most > 0 ? scores.dim(0) * classes : 0;
-  const NmsLayout<int64_t> layout(groups, scores.dim(2), settings.most, call.workers());
-  auto* counts = reinterpret_cast<uint32_t*>(call.workspace() + layout.results);
-  uint32_t* indices = counts + groups;
+NmsSelection::NmsSelection(const plugin::Call& call, const NmsSettings& settings) : most_(settings.most) {
+  const int64_t groups = settings.groups;
+  const NmsLayout<int64_t> layout(groups, settings.from.count, most_, call.workers());
+  counts_ = reinterpret_cast<uint32_t*>(call.workspace() + layout.results);
+  indices_ = counts_ + groups;
 
-  const int64_t perTask = kScoresPerTask / (scores.dim(2) + 1) + 1;
-  call.parallelFor((groups + perTask - 1) / perTask, [&](int64_t task, int worker) {
+  const int64_t perTask = kScoresPerTask / (settings.from.count + 1) + 1;
+  call.parallelFor(ceilDiv(groups, perTask), [&](int64_t task, int worker) {
+    std::byte* scratch = call.workspace() + (groups < call.workers() ? task : worker) * layout.perWorker;
     for (int64_t group = task * perTask; group < std::min(groups, (task + 1) * perTask); ++group) {
-      counts[group] = HWY_DYNAMIC_DISPATCH(selectGroup)(
-          call, settings, layout, group, call.workspace() + worker * layout.perWorker, indices + group * settings.most);
+      counts_[group] =
+          HWY_DYNAMIC_DISPATCH(selectGroup)(call.input(1), settings, layout, group, scratch, indices_ + group * most_);
     }
   });
-
-  auto* row = call.output(0).data<int64_t>();
-  int64_t total = 0;
-  for (int64_t group = 0; group < groups; total += counts[group++]) {
-    const auto [image, category] = std::div(group, classes);
-    for (const uint32_t index : std::span(indices + group * settings.most, counts[group])) {
-      *row++ = image;
-      *row++ = category;
-      *row++ = index;
-    }
-  }
-  return total;
 }
 
 }  // namespace ferrule::ops

@@ -2,21 +2,27 @@
 
 #include <ferrule/plugin/call.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "box_index.hpp"
 
 namespace ferrule::ops {
 
+/// What decides the selection. The scores are input 1; nms_common.h has the terms.
 struct NmsSettings {
-  bool isCentered;
-  int64_t most;  ///< For each class, and no more than there are boxes.
+  Candidates from;
+  int64_t groups;
+  int64_t groupsPerImage;
+  int64_t most;                ///< For each group, and no more than it has scores.
+  int background;              ///< A label that is no candidate.
+  std::optional<float> floor;  ///< Candidates are above it.
   float iouThreshold;
-  std::optional<float> scoreThreshold;
 };
 
-/// The workspace, as formulas when it is declared and as numbers when it is used. A group is one class of one image.
+/// The workspace, as formulas when it is declared and as numbers when it is used.
 template <class Number>
 struct NmsLayout {
   /// Room for a vector past the end, in whole cache lines.
@@ -25,18 +31,31 @@ struct NmsLayout {
   NmsLayout(Number groups, Number count, Number most, Number workers)
       : candidates(padded(count)),
         kept(padded(most)),
-        perWorker(candidates * 16 + kept * 20 + BoxIndex::bytesFor(most)),
-        results(perWorker * workers),
-        bytes(results + groups * (most + 1) * 4) {}
+        perWorker(candidates * 16 + kept * 24 + BoxIndex::bytesFor(most)) {
+    using std::min;
+    results = perWorker * min(workers, groups);
+    bytes = results + groups * (most + 1) * 4;
+  }
 
   Number candidates;  ///< A worker has this many keys, indices and widened scores,
-  Number kept;        ///< and five arrays of this many floats for the boxes that it keeps, and their index.
+  Number kept;        ///< and six arrays of this many words for the boxes that it keeps, and their index.
   Number perWorker;
   Number results;  ///< Where the groups' counts start, followed by each group's kept indices.
   Number bytes;
 };
 
-/// Writes the selected rows, and gives their number.
-int64_t nmsOnCpu(const plugin::Call& call, const NmsSettings& settings);
+/// Selects when it is made, and keeps the result in the workspace.
+class NmsSelection {
+ public:
+  NmsSelection(const plugin::Call& call, const NmsSettings& settings);
+
+  /// The indices of a group's kept scores, from the best down.
+  std::span<const uint32_t> operator[](int64_t group) const { return {indices_ + group * most_, counts_[group]}; }
+
+ private:
+  uint32_t* counts_;
+  uint32_t* indices_;
+  int64_t most_;
+};
 
 }  // namespace ferrule::ops
