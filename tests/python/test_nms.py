@@ -67,8 +67,31 @@ def test_passes_the_node_tests_of_onnx(device):
     check_node_tests("NonMaxSuppression", device, at_least=9)
 
 
+@pytest.fixture
+def band_counts():
+    """A device sorts up to 1024 candidates at once, and a block filters 2048 scores."""
+    return [1024, 1025, 2048, 2049, 5000]
+
+
+def test_candidates_come_in_order_across_bands(device, band_counts):
+    """The boxes are all alike but for a few, so the kept ones show how far, and in what order, the rest were taken."""
+    random = np.random.default_rng(11)
+    for count in band_counts:
+        boxes = (
+            np.tile(floats(0, 0, 1, 1), (1, count, 1))
+            + 2 * (random.random((1, count, 1)) < 0.01) * np.arange(count)[:, None]
+        )
+        scores = np.stack([np.ones(count), random.normal(size=count), 1 + random.integers(0, 3, count) * 2.0**-23])[
+            None
+        ]
+        inputs = boxes.astype(np.float32), scores.astype(np.float32), count, 0.5, -9.0
+        np.testing.assert_array_equal(nms(device, *inputs), expected(*inputs, 0))
+
+
 def small_cases(device):
     check_random_cases(device, [1, 37, 300])
+    test_candidates_come_in_order_across_bands(device, [1300])
+    test_a_box_that_is_not_finite_overlaps_nothing_and_a_nan_score_is_dropped(device)
 
 
 def test_the_kernels_have_no_race_and_stay_in_bounds(check_kernels):
@@ -83,6 +106,10 @@ def test_the_lower_index_wins_a_tie(device):
 def test_equality_with_a_threshold_keeps_the_box_and_drops_the_score(device):
     assert kept(device, [[0, 0, 2, 2], [0, 0, 2, 1]], [0.9, 0.8], 2, 0.5) == [0, 1]
     assert kept(device, [[0, 0, 2, 2], [5, 5, 6, 6]], [0.5, 0.75], 2, 0.5, 0.5) == [1]
+
+
+def test_a_score_just_above_zero_passes_a_threshold_of_zero(device):
+    assert kept(device, [[0, 0, 1, 1], [2, 2, 3, 3], [4, 4, 5, 5]], [0, 1e-45, -0.0], 3, 0.5, 0.0) == [1]
 
 
 def test_the_areas_of_float16_boxes_do_not_overflow(device):

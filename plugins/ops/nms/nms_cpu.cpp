@@ -36,8 +36,12 @@ size_t filter(const float* scores, size_t count, float floor, float ceiling, uin
     const auto passes = hn::AndNot(isLow(values), hn::Le(values, hn::Set(d, ceiling)));
     found += hn::CompressStore(hn::Iota(words, i), hn::RebindMask(words, passes), words, indices + found);
   };
-  size_t i = 0;
-  for (; i + kRun <= count; i += kRun) {
+  if (count < kRun) {
+    for (size_t i = 0; i < count; i += kLanes) collect(i, hn::LoadNOr(hn::NaN(d), d, scores + i, count - i));
+    return found;
+  }
+  for (size_t next = 0; next < count; next += kRun) {
+    const size_t i = std::min(next, count - kRun);  // The last run overlaps the one before it.
     auto low = isLow(at(i));
     HWY_UNROLL(16)
     for (size_t k = kLanes; k < kRun; k += kLanes) low = hn::And(low, isLow(at(i + k)));
@@ -45,8 +49,8 @@ size_t filter(const float* scores, size_t count, float floor, float ceiling, uin
     uint64_t bits = 0;
     HWY_UNROLL(16)
     for (size_t k = 0; k < kRun; k += kLanes) bits |= hn::BitsFromMask(d, isLow(at(i + k))) << k;
-    bits = ~bits;
-    if (hwy::PopCount(bits) > 12) {
+    bits = ~bits & ~uint64_t{0} << (next - i);
+    if (hwy::PopCount(bits) > 12 && i == next) {
       HWY_UNROLL(4)
       for (size_t k = 0; k < kRun; k += kLanes) collect(i + k, at(i + k));
       continue;
@@ -61,7 +65,6 @@ size_t filter(const float* scores, size_t count, float floor, float ceiling, uin
       }
     }
   }
-  for (; i < count; i += kLanes) collect(i, hn::LoadNOr(hn::NaN(d), d, scores + i, count - i));
   return found;
 }
 
@@ -81,7 +84,8 @@ class KeptBoxes {
     // Whole vectors are stored, because the next test could not load one that was just written in part without a stall.
     const auto put = [&](size_t k, float value) HWY_ATTR {
       float* place = memory_ + k * stride_ + size_ - lane;
-      hn::Store(hn::IfThenElse(isNew, hn::Set(d, value), hn::MaskedLoad(hn::FirstN(d, lane), d, place)), d, place);
+      hn::Store(hn::IfThenElse(isNew, hn::Set(d, value), hn::IfThenElseZero(hn::FirstN(d, lane), hn::Load(d, place))),
+                d, place);
     };
     put(0, box.left);
     put(1, box.top);
@@ -143,6 +147,18 @@ float estimateFloor(const float* scores, const uint32_t* indices, size_t candida
   return sample[rank];
 }
 
+/// A few keys are put in place by counting the smaller ones, which is done before the library would have started.
+void sortKeys(uint64_t* keys, size_t count) {
+  std::array<uint64_t, 16> few;
+  if (count > few.size()) return hwy::VQSort(keys, count, hwy::SortAscending());
+  for (size_t i = 0; i < count; ++i) {
+    size_t place = 0;
+    for (size_t other = 0; other < count; ++other) place += static_cast<size_t>(keys[other] < keys[i]);
+    few[place] = keys[i];
+  }
+  std::copy_n(few.begin(), count, keys);
+}
+
 /// One worker's part of the workspace.
 struct Scratch {
   Scratch(std::byte* memory, const NmsLayout<int64_t>& layout)
@@ -177,7 +193,7 @@ class Bands {
     uint32_t* indices = scratch_.indices;
     const size_t count = settings_.from.count;
     size_t candidates = filter(scores_, count, settings_.floor.value_or(NAN), ceiling_, indices);
-    isDone_ = candidates < 2 * wanted_;
+    isDone_ = candidates < 2 * wanted_ + count / 32;  // Another band means reading every score again.
     float floor = NAN;
     if (!isDone_) {
       floor = estimateFloor(scores_, indices, candidates, wanted_);
@@ -193,7 +209,7 @@ class Bands {
           settings_.background >= 0 && static_cast<int>(index) % settings_.from.labels == settings_.background;
       size += static_cast<size_t>(!(scores_[index] <= floor) && !isBackground);
     }
-    if (size > 1) hwy::VQSort(keys, size, hwy::SortAscending());
+    sortKeys(keys, size);
     return {keys, size};
   }
 
