@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from harness import Case, to_arrays
+from harness import Case, ours, to_arrays
 from operators import FAMILIES
+from peers import one_node, with_onnxruntime
 from timing import THREADS, Work, duration, print_header, print_row, race, require
 
 import ferrule
@@ -27,10 +28,10 @@ def in_engine(case: Case) -> Work:
     return partial(ferrule.build(case.model, fallback=False).context().run, case.inputs)
 
 
-def in_onnxruntime(case: Case) -> Work:
+def in_onnxruntime(case: Case, plugins: Sequence[Path] = ()) -> Work:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
-    options.register_custom_ops_library(ferrule.onnxruntime.library(replace_standard=True))
+    options.register_custom_ops_library(ferrule.onnxruntime.library(plugins, replace_standard=True))
     session = onnxruntime.InferenceSession(case.model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     return partial(session.run, [each.name for each in case.model.graph.output], dict(case.inputs))
 
@@ -102,14 +103,34 @@ def calls(rounds: int) -> None:
         },
         rounds,
     )
-    ours, peer, _ = timings.values()
-    require(np.array_equal(ours.result, peer.result), "a call through torch.ops")
+    own, peer, _ = timings.values()
+    require(np.array_equal(own.result, peer.result), "a call through torch.ops")
     print_header("Four floats through `torch.ops`", "A call", "Of `custom_op`'s")
     for name, timing in timings.items():
         print_row([name, duration(timing.seconds / CALLS), f"{timing.seconds / peer.seconds:.2f}"])
 
 
+def empty_runs(rounds: int) -> None:
+    """What each runtime costs before any operator's work."""
+    inputs = {"x": np.zeros(4, np.float32)}
+    scale = one_node("example::Scale", inputs)
+
+    def hosted() -> Work:
+        return in_onnxruntime(Case("", "", scale, inputs), [SCALE_LIBRARY])
+
+    contenders = {
+        "`example::Scale` in an engine": lambda: ours(scale, inputs, [SCALE_LIBRARY]),
+        "`example::Scale` in ONNX Runtime": hosted,
+        "ONNX Runtime's own `Neg`": lambda: with_onnxruntime(one_node("Neg", inputs), inputs),
+    }
+    print_header("A model of one node, on four floats", "A run")
+    for name, timing in race(contenders, rounds).items():
+        print_row([name, duration(timing.seconds)])
+
+
 def main(rounds: int, only: str) -> None:
     operators(rounds, only)
+    print()
+    empty_runs(rounds)
     print()
     calls(rounds)

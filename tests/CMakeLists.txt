@@ -27,7 +27,7 @@ set(example ${PROJECT_SOURCE_DIR}/examples/transport)
 target_include_directories(zoo PRIVATE ${example})
 add_library(example_device MODULE ${example}/example_transport.cpp)
 target_link_libraries(example_device PRIVATE Ferrule::runtime Threads::Threads)
-add_dependencies(ferrule_test_plugins zoo hosted example_device)
+add_dependencies(ferrule_test_plugins zoo example_device)
 
 add_executable(ferrule_stress_test cpp/stress.cpp)
 target_link_libraries(ferrule_stress_test PRIVATE Ferrule::runtime Threads::Threads)

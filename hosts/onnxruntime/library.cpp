@@ -159,10 +159,15 @@ const Domains& domainsFor(const OrtApiBase& base, const std::set<std::string>& p
   identity.reserve(creators.size());
   for (const CreatorHandle& creator : creators) identity.emplace_back(creator->nameSpace, creator->abi);
 
+  const std::tuple key(&base, identity, replaceStandard);
   static std::mutex mutex;
-  static auto& all = *new std::map<std::tuple<const OrtApiBase*, decltype(identity), bool>, Domains>;
-  const std::scoped_lock lock(mutex);
-  return all.try_emplace({&base, identity, replaceStandard}, base, std::move(registry), replaceStandard).first->second;
+  static auto& all = *new std::map<std::remove_const_t<decltype(key)>, std::unique_ptr<Domains>>;
+  std::unique_lock lock(mutex);
+  if (const auto found = all.find(key); found != all.end()) return *found->second;
+  lock.unlock();  // An operator's `define` may take a lock of its own, such as Python's.
+  auto made = std::make_unique<Domains>(base, std::move(registry), replaceStandard);
+  lock.lock();
+  return *all.try_emplace(key, std::move(made)).first->second;
 }
 
 std::string setting(const OrtApi& api, const OrtSessionOptions& options, const char* key) {

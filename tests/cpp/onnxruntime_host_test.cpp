@@ -38,6 +38,7 @@ const OrtMemoryInfo* cpuMemory() {
 void* providersStream = nullptr;
 int streamRequests = 0;
 
+// NOLINTBEGIN(bugprone-exception-escape): the runtime is open before any of these is called.
 OrtApi makeCudaProvider() {
   OrtApi played = api();
   played.CustomOpDomain_Add = [](OrtCustomOpDomain* domain, const OrtCustomOp* op) noexcept -> OrtStatus* {
@@ -63,11 +64,17 @@ OrtApi makeCudaProvider() {
   return played;
 }
 
-const OrtApiBase kCudaBase{[](uint32_t /*version*/) noexcept {
-                             static const OrtApi played = makeCudaProvider();
-                             return &played;
-                           },
-                           []() noexcept { return realBase().GetVersionString(); }};
+const OrtApi* cudaProviderApi(uint32_t /*version*/) noexcept {
+  static const OrtApi played = makeCudaProvider();
+  return &played;
+}
+
+const char* realVersion() noexcept {
+  return realBase().GetVersionString();
+}
+// NOLINTEND(bugprone-exception-escape)
+
+constexpr OrtApiBase kCudaBase{cudaProviderApi, realVersion};
 
 /// Runs a graph from its input x into its output y.
 void run(const OrtApiBase& base, const std::string& graph, const Tensor& x, const Tensor& y) {

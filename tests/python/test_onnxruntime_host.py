@@ -311,3 +311,27 @@ def test_a_replaced_grid_sample_takes_each_opsets_names_and_ranks(dtype):
     ran = [check_replaced("GridSample", opset, inputs(5, 6), **fields) for opset, fields in [(16, {}), *old, *new]]
     assert any(ran)
     assert check_replaced("GridSample", 20, inputs(3, 4, 5), align_corners=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_outputs_of_several_types_are_an_engines(dtype):
+    boxes, scores = (
+        np.sort(uniform(2, 30, 3, 2, 2, dtype=dtype), 3).reshape(2, 30, 3, 4),
+        uniform(2, 30, 3, dtype=dtype),
+    )
+    real = "float" if dtype is np.float32 else "float16"
+    proto = parse(
+        f"""({real}[2,30,3,4] b, {real}[2,30,3] s) => (int32[2,1] n, {real}[2,9,4] k, {real}[2,9] v, int32[2,9] c) {{
+        n, k, v, c = EfficientNMS_TRT<score_threshold=0.2, iou_threshold=0.5, max_output_boxes=9>(b, s) }}"""
+    )
+    inputs = {"b": boxes, "s": scores}
+    for hosted, own in zip(session(proto).run(None, inputs), ferrule.build(proto).run(inputs).values(), strict=True):
+        np.testing.assert_array_equal(hosted, own, strict=True)
+
+
+def test_every_standard_operator_can_be_hosted():
+    script = """
+import ferrule, onnxruntime
+onnxruntime.SessionOptions().register_custom_ops_library(ferrule.onnxruntime.library(replace_standard=True))
+"""
+    assert "cannot be found out" not in run(sys.executable, "-c", script).stderr

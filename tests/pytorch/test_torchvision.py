@@ -91,7 +91,7 @@ def head(module, x, offset, weight, bias, mask, rois, scores):
 def test_they_compile_and_export(as_module, check_export):
     inputs, others = ((*convolution(2, height), regions(n), torch.rand(n)) for height, n in ((9, 30), (13, 45)))
     function = lambda *tensors: head(ferrule.torch, *tensors)  # noqa: E731
-    compiled = torch.compile(as_module(function), fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(as_module(function), fullgraph=True)
     for each in inputs, others:
         torch.testing.assert_close(compiled(each), head(ops, *each), atol=1e-4, rtol=0)
     assert {"DeformConv", "NonMaxSuppression", "RoiAlign"} < set(check_export(function, inputs, others))
