@@ -115,7 +115,7 @@ def test_passes_the_node_tests_of_onnx(device):
 
 
 def check_small_cases(device):
-    check_random_cases(device, [(4, 6, 2, 4, (2, 3)), (3, 2, 1, 1, (1, 2))])
+    check_random_cases(device, [(4, 6, 2, 4, (2, 3)), (3, 2, 1, 1, (1, 2), np.float16)])
     random = np.random.default_rng(2)
     inputs = [random.normal(size=shape).astype(np.float32) for shape in [(1, 18, 2, 3), (17, 18, 1, 1), (1, 2, 2, 3)]]
     assert_agrees(deform_conv(device, *inputs), expected(*inputs, None, None))

@@ -88,7 +88,10 @@ void DeformConvBase::defineKernels(Definition& op, const Inputs& inputs, Output 
   const Expr groupFilters = weight.dim(0) / groups_;
   const Expr isTiled = less(CONV_MOST_DIRECT_FILTERS, groupFilters);
   const Expr groups = x.dim(0) * groups_;
-  op.kernels(kDeformConvKernels, {.workspace = weight.count() * 4});
+  const Expr widened = x.type() == kFloat32 ? op.constant(0) : x.count();
+  op.kernels(kDeformConvKernels, {.workspace = (weight.count() + widened) * 4});
+  op.launch("deformConvWiden", {.grid = {ceilDiv(widened, CONV_BLOCK)}, .block = {CONV_BLOCK}},
+            {x, Arg::workspace(), x.type(), widened, weight.count()});
   op.launch("deformConvPack", {.grid = {ceilDiv(weight.count(), CONV_BLOCK)}, .block = {CONV_BLOCK}},
             {weight, Arg::workspace(), weight.type(), Arg::int32(weight.count()), Arg::int32(groupFilters),
              Arg::int32(weight.dim(1)), Arg::int32(weight.dim(2) * weight.dim(3))});
