@@ -47,18 +47,24 @@ def in_torch(source: Size, size: Size, image: Any) -> Any:
     return result
 
 
-def standard_nodes(source: Size, size: Size) -> onnx.ModelProto:
+def standard_nodes(source: Size, size: Size, runtime: str) -> onnx.ModelProto:
+    """ONNX Runtime is quickest at resizing with the channels last, and OpenVINO with them first."""
     _, height, width, top, left = placement(source, size)
     pads = f"0, 0, {top}, {left}, 0, 0, {size[0] - height - top}, {size[1] - width - left}"
+    resize, turn = 'Resize<mode = "linear">({}, , , sizes)', "Transpose<perm = [0, 3, 1, 2]>({})"
+    first, second, sizes = (
+        (turn, resize, f"1, 3, {height}, {width}")
+        if runtime == "OpenVINO"
+        else (resize, turn, f"1, {height}, {width}, 3")
+    )
     return onnx.parser.parse_model(f"""
         <ir_version: 8, opset_import: ["": 17]>
         letterbox (uint8[1, {source[0]}, {source[1]}, 3] image) => (float[1, 3, {size[0]}, {size[1]}] planes)
-        <int64[4] sizes = {{1, {height}, {width}, 3}}, int64[8] pads = {{{pads}}}, uint8 grey = {{114}},
-         float scale = {{{1 / 255}}}>
+        <int64[4] sizes = {{{sizes}}}, int64[8] pads = {{{pads}}}, uint8 grey = {{114}}, float scale = {{{1 / 255}}}>
         {{
-            resized = Resize<mode = "linear">(image, , , sizes)
-            turned = Transpose<perm = [0, 3, 1, 2]>(resized)
-            padded = Pad(turned, pads, grey)
+            halfway = {first.format("image")}
+            resized = {second.format("halfway")}
+            padded = Pad(resized, pads, grey)
             wide = Cast<to = 1>(padded)
             planes = Mul(wide, scale)
         }}""")
@@ -89,7 +95,7 @@ def cases() -> Iterator[Case]:
             one_node("ferrule::Letterbox", inputs, height=size[0], width=size[1], format=layout),
             inputs,
             torch=partial(in_torch, source, size) if is_packed else None,
-            models=dict.fromkeys(RUNTIMES, standard_nodes(source, size) if is_packed else None),
+            models={runtime: standard_nodes(source, size, runtime) if is_packed else None for runtime in RUNTIMES},
             others={"OpenCV": [partial(in_opencv, image, source, size, layout, threads) for threads in {1, THREADS}]},
             agrees=agrees,
             bytes_read=bytes_needed(source, size, layout),

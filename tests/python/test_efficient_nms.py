@@ -141,10 +141,12 @@ def test_nothing_to_keep_gives_zeros(device, shape):
 
 @pytest.mark.parametrize("domain", ["TRT", "trt", "trt.plugins", ""])
 def test_an_export_for_tensorrt_runs_unchanged(device, domain):
-    proto = model("""(float[B, N, 4] raw, float[B, N, 2] scores) => (int32[B, 1] n, float[B, 2, 4] b, float[B, 2] s, int32[B, 2] c) {
+    proto = model("""(float[B, N, 4] raw, float[B, N, 2] scores)
+        => (int32[B, 1] n, float[B, 2, 4] b, float[B, 2] s, int32[B, 2] c) {
         boxes = Abs(raw)
         n, b, s, c = EfficientNMS_TRT<background_class = -1, box_coding = 1, iou_threshold = 0.45, max_output_boxes = 2,
-            plugin_version = "1", plugin_namespace = "", score_activation = 0, score_threshold = 0.25>(boxes, scores) }""")
+            plugin_version = "1", plugin_namespace = "", score_activation = 0, score_threshold = 0.25>(boxes, scores)
+        }""")
     proto.graph.node[1].domain = domain
     if domain == "TRT":
         proto.opset_import.append(onnx.helper.make_opsetid(domain, 1))

@@ -1,4 +1,5 @@
 import cv2
+import ml_dtypes
 import numpy as np
 import pytest
 from support import at_end_of_page, call_on
@@ -64,6 +65,36 @@ def test_agrees_on_each_instruction_set(each_instruction_set, threads):
     for _ in each_instruction_set():
         check_against_float64("cpu://", 40, threads=threads)
         test_nv12_agrees_with_the_standards("cpu://", "bt709", "limited")
+        test_a_narrow_output_is_the_float32_one_rounded("cpu://", ml_dtypes.bfloat16)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_a_narrow_output_is_the_float32_one_rounded(device, dtype):
+    for images, height, width in random_cases(6):
+        fields = {"height": height, "width": width, "mean": (120, 110, 100), "scale": 1 / 58, "swap_rb": 1}
+        wide, narrow = (
+            call_on(device, ferrule.op("Letterbox", output_type=name, **fields), images)[0]
+            for name in ("float32", np.dtype(dtype).name)
+        )
+        np.testing.assert_array_equal(narrow, wide.astype(dtype), strict=True)
+
+
+def test_a_very_long_row_is_sampled_where_it_should_be(device):
+    """Its pixels rise by 1 from 0 to 199, over and over, so a sample's value tells its place."""
+    length, width = 1_000_003, 3001
+    image = np.broadcast_to((np.arange(length) % 200).astype(np.uint8)[:, None], (1, 1, length, 3)).copy()
+    planes, _ = call_on(device, ferrule.op("Letterbox", height=1, width=width, **RAW), image)
+    np.testing.assert_allclose(planes[0], reference(image[0], 1, width), atol=0.02)
+
+
+def small_cases(device):
+    for shape, layout in ((2, 1, 1, 3), "packed"), ((1, 9, 70, 3), "packed"), ((2, 3, 2), "nv12"), ((1, 9, 70), "nv12"):
+        op = ferrule.op("Letterbox", height=5, width=67, format=layout, output_type="float16", **RAW)
+        assert call_on(device, op, np.full(shape, 128, np.uint8))[0].min() >= 114
+
+
+def test_the_kernel_has_no_race_and_stays_in_bounds(check_kernels):
+    check_kernels(small_cases)
 
 
 def test_is_within_a_grey_level_of_opencv(device):
@@ -129,10 +160,11 @@ def test_crops_flips_and_other_channel_orders_are_read_as_they_look():
         np.testing.assert_array_equal(op(view)[0], op(view.copy())[0])
 
 
-@pytest.mark.parametrize("shape", [(1, 7, 3, 3), (1, 9, 40, 3), (1, 6, 34)])
-def test_reads_nothing_past_the_image(shape):
+@pytest.mark.parametrize("side", [17, 39, 90])
+@pytest.mark.parametrize("shape", [(1, 7, 3, 3), (1, 9, 40, 3), (1, 40, 40, 3), (1, 2, 1, 3), (1, 6, 34)])
+def test_reads_nothing_past_the_image(shape, side):
     image = at_end_of_page(np.zeros(shape, np.uint8))
-    planes, _ = ferrule.op("Letterbox", height=90, width=90, format="packed" if len(shape) == 4 else "nv12")(image)
+    planes, _ = ferrule.op("Letterbox", height=side, width=side, format="packed" if len(shape) == 4 else "nv12")(image)
     assert np.isfinite(planes).all()
 
 
@@ -150,6 +182,7 @@ def test_an_empty_batch_is_no_error(device):
         ({"heigth": 1}, (1, 2, 2, 3), 'no field "heigth"; its fields are height, width'),
         ({"mean": [1, 2]}, (1, 2, 2, 3), "one value or three"),
         ({"format": "yuv"}, (1, 2, 2, 3), '"packed" or "nv12"'),
+        ({"output_type": "int8"}, (1, 2, 2, 3), 'output_type must be "float32"'),
         ({}, (2, 2, 3), r"input 0 \(image\) must have 4 axes, but has 3"),
         ({}, (1, 2, 2, 4), r"an image is \[N, H, W, 3\]; image is \[1, 2, 2, 4\]"),
         ({}, (1, 0, 2, 3), "sides must be from 1"),

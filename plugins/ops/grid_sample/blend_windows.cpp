@@ -11,47 +11,24 @@
 // foreach_target.h comes first.
 #include <hwy/highway.h>
 
+#include "common/pieces-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::ops::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using Points = hn::CappedTag<float, Windows::kMostLanes>;
 using Values = hn::Vec<Points>;
 constexpr int kPoints = hn::MaxLanes(Points());
-
-/// `Count` pieces of `Side` elements, from every `Side`-th of `starts`, repeated over the vector. Loads that broadcast
-/// and blends are quicker than gather instructions, and leave the shuffle units free.
-template <int Side, int Count, class D>
-HWY_INLINE hn::Vec<D> fetch(D d, const hn::TFromD<D>* row, const size_t* starts) {
-  constexpr size_t kBytes = Side * sizeof(*row) * (Count == 1 ? 1 : Count / 2);
-  using Lane = hwy::If<kBytes == 2, uint16_t, hwy::If<kBytes == 4, float, double>>;
-  const hn::Repartition<Lane, D> pieces;
-  if constexpr (Count == 1 && kBytes == 16) {
-    return hn::LoadDup128(d, row + *starts);
-  } else if constexpr (Count == 1) {
-    Lane piece;
-    hwy::CopyBytes<sizeof piece>(row + *starts, &piece);
-    return hn::BitCast(d, hn::Set(pieces, piece));
-  } else {
-    const auto low = fetch<Side, Count / 2>(d, row, starts);
-    const auto high = fetch<Side, Count / 2>(d, row, starts + Side * Count / 2);
-    if constexpr (kBytes == 16) {
-      return hn::ConcatUpperLower(d, high, low);
-    } else {
-      return hn::BitCast(d, hn::OddEven(hn::BitCast(pieces, high), hn::BitCast(pieces, low)));
-    }
-  }
-}
 
 /// One row of the windows of every `Side`-th point.
 template <int Side, class T>
 HWY_INLINE Values fetchRow(const T* row, const size_t* starts) {
   if constexpr (hwy::IsSame<T, float>()) {
-    return fetch<Side, kPoints / Side>(Points(), row, starts);
+    return loadPieces<Side, Side>(Points(), row, starts);
   } else {
     const auto bits =
-        fetch<Side, kPoints / Side>(hn::Rebind<uint16_t, Points>(), reinterpret_cast<const uint16_t*>(row), starts);
+        loadPieces<Side, Side>(hn::Rebind<uint16_t, Points>(), reinterpret_cast<const uint16_t*>(row), starts);
     return hn::PromoteTo(Points(), hn::BitCast(hn::Rebind<T, Points>(), bits));
   }
 }
@@ -74,8 +51,7 @@ HWY_INLINE Values blend(const T* slice, const size_t* rows, const size_t* starts
   Values sums[4];
   HWY_UNROLL(4)
   for (int row = 0; row < Side; ++row) {
-    const T* pixels = row == 0 ? slice : slice + rows[row];
-    asm("" : "+r"(pixels));  // Or the compiler adds each row to each start, where the load can do it.
+    const T* pixels = opaque(row == 0 ? slice : slice + rows[row]);
     const Values down = weight(1, row);
     const Values spreads[]{spread<Side, 0>(down), spread<Side, 1>(down), spread<Side, 2>(down), spread<Side, 3>(down)};
     HWY_UNROLL(4)

@@ -1,9 +1,10 @@
 #include "letterbox.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 
+#include "common/require.hpp"
 #include "letterbox.kernel.h"
+#include "letterbox_common.h"
 
 namespace ferrule::ops {
 namespace {
@@ -13,11 +14,7 @@ using namespace plugin;
 constexpr int64_t kLargestOutputSide = 1 << 15;
 constexpr int64_t kLargestImageSide = 1 << 24;
 
-enum Value : uint8_t { kSourceHeight, kResizedHeight, kResizedWidth, kTop, kLeft };
-
-void require(bool holds, const char* message) {
-  if (!holds) throw std::invalid_argument(message);
-}
+enum Value : uint8_t { kSourceHeight, kResizedHeight, kResizedWidth, kTop, kLeft, kRowSpacing, kColumnSpacing };
 
 std::array<float, 3> perChannel(const std::vector<float>& values) {
   require(values.size() == 1 || values.size() == 3, "mean and scale must each have one value or three");
@@ -57,6 +54,7 @@ void Letterbox::fields(FieldList& field) {
   field("format", format_);
   field("color_matrix", colorMatrix_);
   field("color_range", colorRange_);
+  field("output_type", outputType_);
 }
 
 void Letterbox::setUp(const FerruleHost& /*host*/) {
@@ -65,6 +63,8 @@ void Letterbox::setUp(const FerruleHost& /*host*/) {
   require(format_ == "packed" || format_ == "nv12", R"(format must be "packed" or "nv12")");
   require(colorMatrix_ == "bt601" || colorMatrix_ == "bt709", R"(color_matrix must be "bt601" or "bt709")");
   require(colorRange_ == "limited" || colorRange_ == "full", R"(color_range must be "limited" or "full")");
+  require(outputType_ == "float32" || outputType_ == "float16" || outputType_ == "bfloat16",
+          R"(output_type must be "float32", "float16" or "bfloat16")");
   style_ = {static_cast<int>(height_),
             static_cast<int>(width_),
             format_ == "nv12",
@@ -87,7 +87,8 @@ void Letterbox::define(Definition& op) const {
   }
   op.require(less(0, min(sourceHeight, sourceWidth)) * less(max(sourceHeight, sourceWidth), kLargestImageSide + 1),
              "an image's sides must be from 1 to 2^24");
-  const Output planes = op.output("planes", kFloat32, {batch, 3, height_, width_});
+  const DataType type = outputType_ == "float32" ? kFloat32 : outputType_ == "float16" ? kFloat16 : kBFloat16;
+  const Output planes = op.output("planes", type, {batch, 3, height_, width_});
   const Output placement = op.output("placement", kFloat32, {batch, 3});
 
   const Expr isWide = less(sourceHeight * width_, sourceWidth * height_);
@@ -95,9 +96,12 @@ void Letterbox::define(Definition& op) const {
   const Expr resizedWidth = select(isWide, width_, scaled(sourceWidth, height_, sourceHeight));
   const Expr top = (height_ - resizedHeight) / 2;
   const Expr left = (width_ - resizedWidth) / 2;
+  const Expr rowSpacing = sourceHeight * SPACING_UNIT / resizedHeight;
+  const Expr columnSpacing = sourceWidth * SPACING_UNIT / resizedWidth;
 
-  op.native<&Letterbox::runOnCpu>({.workspace = op.workers() * letterboxScratchBytes(style_.width),
-                                   .values = {sourceHeight, resizedHeight, resizedWidth, top, left}});
+  op.native<&Letterbox::runOnCpu>(
+      {.workspace = op.workers() * letterboxScratchBytes(style_.width),
+       .values = {sourceHeight, resizedHeight, resizedWidth, top, left, rowSpacing, columnSpacing}});
 
   const auto& [height, width, isNv12, swapRb, padValue, mean, scale, color] = style_;
   op.kernels(kLetterboxKernels);
@@ -105,8 +109,11 @@ void Letterbox::define(Definition& op) const {
             {images,
              planes,
              placement,
+             type,
              images.stride(0),
              images.stride(1),
+             rowSpacing,
+             columnSpacing,
              Arg::int32(sourceHeight),
              Arg::int32(sourceWidth),
              Arg::int32(resizedHeight),
@@ -134,9 +141,10 @@ void Letterbox::define(Definition& op) const {
 
 void Letterbox::runOnCpu(const Call& call) const {
   const auto value = [&](Value which) { return static_cast<int>(call.value(which)); };
-  letterboxOnCpu(call, style_,
-                 {value(kSourceHeight), static_cast<int>(call.input(0).dim(2)), value(kResizedHeight),
-                  value(kResizedWidth), value(kTop), value(kLeft)});
+  letterboxOnCpu(
+      call, style_,
+      {value(kSourceHeight), static_cast<int>(call.input(0).dim(2)), value(kResizedHeight), value(kResizedWidth),
+       value(kTop), value(kLeft), call.value(kRowSpacing), call.value(kColumnSpacing)});
 }
 
 }  // namespace ferrule::ops

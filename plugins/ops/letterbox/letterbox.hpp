@@ -32,6 +32,7 @@ class Letterbox {
   std::string format_ = "packed";
   std::string colorMatrix_ = "bt601";
   std::string colorRange_ = "limited";
+  std::string outputType_ = "float32";
   LetterboxStyle style_{};
 };
 

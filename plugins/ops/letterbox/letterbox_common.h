@@ -5,6 +5,7 @@
 
 /// Weights are multiples of 1 / TAP_STEPS, so that 16-bit integers and floats blend a pair of bytes alike, and exactly.
 #define TAP_STEPS 16384
+#define SPACING_UNIT ((Int64)1 << 36)
 
 /// A sample between two neighbouring pixels of a row or column.
 struct Tap {
@@ -13,10 +14,11 @@ struct Tap {
   float weight;  ///< Of the second.
 };
 
-/// Where the centre of pixel `index` of `resized` lies among `source` pixels. Integers keep every device alike.
-DEVICE_FUNCTION struct Tap tapAt(int index, int source, int resized) {
-  const Int64 exact = (2 * (Int64)index + 1) * source - resized;
-  const Int64 position = exact < 0 ? 0 : (exact * TAP_STEPS + resized) / (2 * resized);
+/// Where the centre of resized pixel `index` lies among `source` pixels. `spacing` is the distance between the resized
+/// ones, times SPACING_UNIT. Integers keep every device alike, and a GPU is slow to divide them.
+DEVICE_FUNCTION struct Tap tapAt(int index, int source, Int64 spacing) {
+  const Int64 twice = (2 * (Int64)index + 1) * spacing - SPACING_UNIT;
+  const UInt64 position = twice < 0 ? 0 : ((UInt64)twice + SPACING_UNIT / TAP_STEPS) / (2 * SPACING_UNIT / TAP_STEPS);
   const int first = (int)(position / TAP_STEPS);
   const int isBetween = first + 1 < source;
   struct Tap tap;

@@ -36,6 +36,8 @@ struct LetterboxFit {
   int resizedWidth;
   int top;
   int left;
+  int64_t rowSpacing;  ///< As `tapAt` takes it.
+  int64_t columnSpacing;
 };
 
 /// The workspace of one worker.
