@@ -123,6 +123,16 @@ def test_exported_nodes_run_at_any_shape(device, node, joins_heads):
         assert_agrees(actual, wanted.reshape(*wanted.shape[:2], -1) if joins_heads else wanted)
 
 
+def test_values_need_not_be_aligned_for_vectors(device):
+    value, *others = random_case(np.random.default_rng(3), 8, dtype=np.float32)
+    shifted = np.empty(value.size + 4, np.float32)
+    shifted = shifted[1 if shifted.ctypes.data % 16 == 0 else 0 :][: value.size].reshape(value.shape)
+    shifted[...] = value
+    op = ferrule.op("MultiscaleDeformableAttnPlugin_TRT")
+    y = op(*(ferrule.Tensor(each).to(device) for each in (shifted, *others)))
+    assert_agrees(y.numpy(), expected(value, *others))
+
+
 def on_one_level(device, pixels, locations):
     """Each location is a query of one point, on a level of one row."""
     value, at = floats(*pixels).reshape(1, -1, 1, 1), floats(*locations).reshape(1, -1, 1, 1, 1, 2)

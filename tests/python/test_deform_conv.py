@@ -140,6 +140,15 @@ def test_constant_weights_serve_any_shape(device, dtype):
         assert_agrees(engine.run({"x": x, "offset": offset})["y"], expected(x, w, offset, bias, None, group=2), dtype)
 
 
+def test_runs_among_delegated_nodes():
+    (x, w, offset, bias, mask), fields = random_case(np.random.default_rng(7), 40, 20, dtype=np.float32)
+    attributes = ", ".join(f"{name} = {value}" for name, value in fields.items())
+    graph = f"""(float[N, C, H, W] x, float[N, K, A, B] offset, float[N, T, A, B] mask) => (float[N, F, A, B] y)
+        {{ sizes = Abs(mask)  sums = DeformConv<{attributes}>(x, w, offset, bias, sizes)  y = Neg(sums) }}"""
+    y = ferrule.build(model(graph, 22, w=w, bias=bias)).run({"x": x, "offset": offset, "mask": mask})["y"]
+    assert_agrees(y, -expected(x, w, offset, bias, mask, **fields))
+
+
 def test_without_offsets_it_is_onnxruntimes_convolution_over_several_rounds_of_images():
     random = np.random.default_rng(4)
     x, w = (random.normal(size=shape).astype(np.float32) for shape in [(5, 40, 100, 100), (3, 40, 3, 3)])

@@ -39,7 +39,8 @@ void DeformConvBase::configure(ConvPositions positions) {
 void DeformConvBase::prepare(std::span<const TensorView> constants) {
   if (constants.size() <= style_.positions.weight) return;
   const TensorView weight = constants[style_.positions.weight];
-  if (weight.rank() == 4 && (kFloats.bits & Types(weight.type()).bits) != 0 && weight.dim(0) % groups_ == 0) {
+  if (weight.rank() == 4 && weight.count() > 0 && (kFloats.bits & Types(weight.type()).bits) != 0 &&
+      weight.dim(0) % groups_ == 0) {
     packedWeights_ = packWeights(weight, groups_);
   }
 }
