@@ -6,3 +6,8 @@ add_dependencies(ferrule_bench ferrule_plugins)
 
 ferrule_add_plugin(floor SOURCES floor.cpp)
 add_dependencies(ferrule_bench floor)
+
+add_executable(ferrule_bench_registry func_registry.cpp)
+set_target_properties(ferrule_bench_registry PROPERTIES OUTPUT_NAME ferrule-bench-registry)
+target_link_libraries(ferrule_bench_registry PRIVATE Ferrule::headers)
+add_dependencies(ferrule_bench ferrule_bench_registry)

@@ -26,6 +26,7 @@ def main() -> None:
         ),
         "hosts": lambda: hosts.main(args.rounds, args.only),
         "native": lambda: subprocess.run(["ferrule-bench"], check=True),
+        "registry": lambda: subprocess.run(["ferrule-bench-registry"], check=True),
         "transports": transports.main,
     }
     known = [*operators.FAMILIES, *others]

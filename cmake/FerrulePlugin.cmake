@@ -1,7 +1,7 @@
 # ferrule_add_plugin(NAME SOURCES file... [KERNELS file...])
 #
 # Builds libNAME.so, which exports one entry point and links nothing of Ferrule's. Each portable kernel file, say
-# my_op.kernel, becomes a header "my_op.kernel.h" that defines the FerruleModule kMyOpKernels.
+# my_op.kernel, becomes a header "my_op.kernel.h" that defines the FerruleModule kMyOpKernels, and its code for the CPU.
 function(ferrule_add_plugin name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;KERNELS")
   add_library(${name} MODULE ${arg_SOURCES})
@@ -19,21 +19,14 @@ function(ferrule_add_plugin name)
   foreach(kernel IN LISTS arg_KERNELS)
     cmake_path(ABSOLUTE_PATH kernel)
     cmake_path(GET kernel FILENAME file)
-    cmake_path(GET kernel STEM stem)
-    string(REGEX MATCHALL "[A-Za-z0-9]+" words ${stem})
-    set(variable k)
-    foreach(word IN LISTS words)
-      string(SUBSTRING ${word} 0 1 first)
-      string(SUBSTRING ${word} 1 -1 rest)
-      string(TOUPPER ${first} first)
-      string(APPEND variable ${first}${rest})
-    endforeach()
     add_custom_command(
-      OUTPUT ${folder}/${file}.h
-      COMMAND Ferrule::embed ${kernel} ${variable}Kernels ${folder}/${file}.h
-      DEPENDS ${kernel} Ferrule::embed $<TARGET_NAME_IF_EXISTS:ferrule_runtime>
+      OUTPUT ${folder}/${file}.h ${folder}/${file}.cpp
+      COMMAND Ferrule::embed ${kernel} ${folder}
+      DEPENDS ${kernel} Ferrule::embed $<TARGET_NAME_IF_EXISTS:ferrule_target>
       DEPFILE ${folder}/${file}.h.d
       VERBATIM)
-    target_sources(${name} PRIVATE ${folder}/${file}.h)
+    target_sources(${name} PRIVATE ${folder}/${file}.h ${folder}/${file}.cpp)
+    set_source_files_properties(${folder}/${file}.cpp PROPERTIES COMPILE_OPTIONS
+      "-O3;-fno-exceptions;-fno-rtti;-fno-strict-aliasing;-fno-math-errno;-fno-trapping-math;-w")
   endforeach()
 endfunction()

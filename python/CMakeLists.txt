@@ -7,7 +7,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/c
                     src/operator.cpp src/tensor.cpp src/transport.cpp)
 target_compile_definitions(_core PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE Ferrule::runtime)
-nanobind_add_module(_builder NB_SUPPRESS_WARNINGS NB_DOMAIN ferrule src/builder.cpp)
+nanobind_add_module(_builder NB_SUPPRESS_WARNINGS NB_DOMAIN ferrule src/builder.cpp src/target.cpp)
 target_link_libraries(_builder PRIVATE Ferrule::builder Ferrule::io)
 set(host ${PROJECT_SOURCE_DIR}/hosts/pytorch)
 nanobind_add_module(_hosts NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/hosts.cpp ${host}/kernel.cpp

@@ -21,12 +21,17 @@ add_custom_command(
   DEPENDS engine/format.fbs
   VERBATIM)
 
-set(prelude ${PROJECT_SOURCE_DIR}/include/ferrule/kernel.h)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${prelude})
-file(READ ${prelude} prelude_text)
-file(CONFIGURE OUTPUT ${generated}/kernel_prelude.inc CONTENT [[R"prelude(@prelude_text@)prelude"]] @ONLY)
+# Each of these becomes a string literal, NAME.inc.
+set(headers cpu_launch.h func_registry.h kernel.h kernel_cpu.h name_scan.h)
+list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/include/ferrule/)
+foreach(path IN LISTS headers ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/target/catalogue.json)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} text)
+  file(CONFIGURE OUTPUT ${generated}/${name}.inc CONTENT [[R"embedded(@text@)embedded"]] @ONLY)
+endforeach()
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS core/*.cpp registry/*.cpp transport/*.cpp engine/*.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS core/*.cpp registry/*.cpp transport/*.cpp engine/*.cpp micro/*.c)
 add_library(ferrule_runtime SHARED ${runtime_sources} ${generated}/format_generated.h)
 add_library(Ferrule::runtime ALIAS ferrule_runtime)
 set_target_properties(ferrule_runtime PROPERTIES OUTPUT_NAME ferrule)
@@ -37,17 +42,22 @@ target_link_options(ferrule_runtime PRIVATE LINKER:-z,nodelete LINKER:--exclude-
 # Where the wheel of NVRTC puts it, seen from the Python package.
 set_property(TARGET ferrule_runtime APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../nvidia/cu13/lib)
 
+find_package(nlohmann_json CONFIG REQUIRED)
+file(GLOB target_sources CONFIGURE_DEPENDS target/*.cpp codegen/*.cpp)
+add_library(ferrule_target SHARED ${target_sources})
+add_library(Ferrule::target ALIAS ferrule_target)
+target_link_libraries(ferrule_target PUBLIC Ferrule::runtime PRIVATE ferrule_internal nlohmann_json::nlohmann_json)
+
 add_executable(ferrule_embed embed/main.cpp)
 add_executable(Ferrule::embed ALIAS ferrule_embed)
 set_target_properties(ferrule_embed PROPERTIES OUTPUT_NAME ferrule-embed)
-target_link_libraries(ferrule_embed PRIVATE Ferrule::runtime ferrule_internal)
-install(TARGETS ferrule_runtime ferrule_embed LIBRARY DESTINATION lib)
+target_link_libraries(ferrule_embed PRIVATE Ferrule::target ferrule_internal)
+install(TARGETS ferrule_runtime ferrule_target ferrule_embed LIBRARY DESTINATION lib)
 
 if(NOT FERRULE_BUILDER)
   return()
 endif()
 
-find_package(nlohmann_json CONFIG REQUIRED)
 find_package(PNG REQUIRED)
 find_library(TURBOJPEG_LIBRARY turbojpeg REQUIRED)
 find_library(EXIF_LIBRARY exif REQUIRED)
@@ -59,11 +69,11 @@ target_link_libraries(ferrule_io PUBLIC Ferrule::runtime
 
 find_package(protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
-file(GLOB builder_sources CONFIGURE_DEPENDS builder/*.cpp)
+file(GLOB builder_sources CONFIGURE_DEPENDS builder/*.cpp export/*.cpp)
 add_library(ferrule_builder SHARED ${builder_sources})
 add_library(Ferrule::builder ALIAS ferrule_builder)
-target_link_libraries(ferrule_builder PUBLIC Ferrule::runtime
-                      PRIVATE ferrule_internal ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+target_link_libraries(ferrule_builder PUBLIC Ferrule::target
+                      PRIVATE ferrule_internal nlohmann_json::nlohmann_json ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
 find_package(CLI11 CONFIG REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

@@ -117,7 +117,7 @@ class ExampleStream final : public Stream {
   std::shared_ptr<ExampleEvent> event_;
 };
 
-/// To run portable kernels, a device also overrides `accepts` and `load`; to share memory, `share`.
+/// To run portable kernels, a device also overrides `load`, and its plugin `accepts`; to share memory, `share`.
 class ExampleDevice final : public Device {
  public:
   using Device::Device;

@@ -15,7 +15,7 @@ void build(const std::string& modelPath, const std::string& enginePath, std::vec
   model = ferrule::onnx::addNms(
       model, {.scoreThreshold = 0.7F, .iouThreshold = 0.3F, .backgroundClass = 0, .normalized = true});
   if (targets.empty()) targets = {"host"};
-  ferrule::build(model, {.targets = targets}).save(enginePath);
+  ferrule::build(model, {.targets = {targets.begin(), targets.end()}}).save(enginePath);
 }
 
 void detect(const std::string& enginePath, const std::string& photoPath, const std::string& device) {

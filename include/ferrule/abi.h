@@ -158,6 +158,7 @@ typedef struct FerruleInput {
   const FerruleExpr* shape[FERRULE_MAX_RANK];
   const FerruleExpr* strides[FERRULE_MAX_RANK];  ///< In elements; of the strided axes alone.
   const FerruleExpr* value;                      ///< Of an int64 scalar.
+  const DLTensor* constant;                      ///< On the host, where the input is a constant of the model.
 } FerruleInput;
 
 typedef struct FerruleOutputSpec {
@@ -169,13 +170,15 @@ typedef struct FerruleOutputSpec {
   const FerruleInput* alias;
 } FerruleOutputSpec;
 
-/// Kernels. With `source` they are portable; with `ptx` or `cubin` alone they are for CUDA.
+/// Kernels. With `source` they are portable, and with `functions` too they run on the CPU; with `ptx` or `cubin` alone
+/// they are for CUDA.
 typedef struct FerruleModule {
   const char* name;
   const char* source;
   const char* ptx;
   const void* cubin;
   size_t cubinSize;
+  const struct TVMFuncRegistry* functions;  ///< See cpu_launch.h.
 } FerruleModule;
 
 /// One way to compute an operator: `run`, or without it the tactic's launches in order.
@@ -187,6 +190,8 @@ typedef struct FerruleTactic {
   const FerruleExpr* workspace;  ///< Bytes; NULL is none.
   const FerruleExpr* const* values;
   size_t valueCount;
+  /// What the device must have, or NULL: the least architecture, as "sm_80", or a processor's features, as "avx2 fma".
+  const char* needs;
 } FerruleTactic;
 
 enum {

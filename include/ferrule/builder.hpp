@@ -3,6 +3,7 @@
 
 #include <ferrule/engine.hpp>
 #include <ferrule/export.hpp>
+#include <ferrule/target.hpp>
 #include <ferrule/tensor.hpp>
 
 #include <cstddef>
@@ -23,8 +24,8 @@ struct ShapeRange {
 
 struct BuildOptions {
   RuntimeOptions runtime = {};
-  /// "host", or a device's URI. The engine that is returned runs on the first.
-  std::vector<std::string> targets = {"host"};
+  /// They need not be present. The engine that is returned runs on the first that is.
+  std::vector<Target> targets = {"host"};
   std::map<std::string, ShapeRange> shapes = {};
   /// Whether a node that no operator takes on a target may go to the delegate or the CPU. If not, it is an error.
   bool fallback = true;

@@ -61,11 +61,17 @@ struct KernelCode {
   std::string source;  ///< Portable, without the prelude.
   std::string ptx;
   std::string binary;
-  std::string architecture;  ///< What `binary` is for; empty if the driver is to judge.
-  std::string oldestDriver;  ///< For people to read.
+  std::string architecture;                    ///< What `binary` is for; empty if the driver is to judge.
+  std::string oldestDriver;                    ///< For people to read.
+  const TVMFuncRegistry* functions = nullptr;  ///< A plugin's own code for the CPU.
 };
 
-/// The prelude and the source, marked so that a compiler's messages give the author's file and line.
+/// The function registry of a binary for the CPU, which is a shared library.
+inline constexpr const char* kCpuRegistrySymbol = "ferruleKernels";
+
+/// The source, marked so that a compiler's messages give the author's file and line.
+FERRULE_API std::string withLineMark(const KernelCode& code);
+/// The same, after the prelude.
 FERRULE_API std::string withPrelude(const KernelCode& code);
 
 struct LaunchGeometry {
@@ -94,6 +100,9 @@ class FERRULE_API Kernel {
   virtual LaunchLimits limits() const = 0;
   /// Throws unless the kernel's parameters have the number and sizes of `args`.
   virtual void checkArgs(std::span<const KernelArg> args) const = 0;
+  /// How the CPU, which has no stream, launches a kernel: on the threads of `call`. Never called with an empty grid.
+  virtual void runOnHost(const LaunchGeometry& /*geometry*/, std::span<const KernelArg> /*args*/,
+                         const FerruleCall& /*call*/) {}
 };
 
 /// Loaded kernels. Thread-safe.
@@ -180,14 +189,11 @@ class FERRULE_API Device : public std::enable_shared_from_this<Device> {
   /// The threads for native tactics: `count` of them, or with 0 as many as this process may use.
   virtual FerruleThreads threads(int count);
 
-  /// Whether some form of `code` is for this device.
-  virtual bool accepts(const KernelCode& code) const;
-
   /// Gives `code` with the forms added that spare this device a compilation when it loads.
   virtual KernelCode compile(const KernelCode& code);
 
-  /// Loads the readiest form of `code`, once. The module lives as long as this device.
-  const Module& module(const KernelCode& code);
+  /// Loads the readiest form of `code`, once. The module must not outlive this device, or the code's `functions`.
+  std::shared_ptr<const Module> module(const KernelCode& code);
 
   Tensor empty(DataType type, const Shape& shape);
 
@@ -198,7 +204,7 @@ class FERRULE_API Device : public std::enable_shared_from_this<Device> {
   TransportInfo info_;
   uint32_t forks_;
   std::mutex mutex_;
-  std::map<std::array<uint64_t, 2>, std::unique_ptr<Module>> modules_;
+  std::map<std::array<uint64_t, 2>, std::shared_ptr<const Module>> modules_;
 };
 
 }  // namespace ferrule::transport

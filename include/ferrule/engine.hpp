@@ -51,7 +51,7 @@ struct RuntimeOptions {
 
 struct LoadOptions {
   RuntimeOptions runtime = {};
-  /// A device's URI. By default, the first of the engine's targets that this machine has.
+  /// A device's URI. By default, that of the first of the engine's targets that runs on this machine.
   std::string device = {};
   /// Whether to trust the libraries, kernels and formulas in the file. Without it the file is data.
   bool allowCode = false;
@@ -106,7 +106,7 @@ class FERRULE_API Engine {
   /// The position of an input or output. Throws for an unknown name.
   size_t inputIndex(std::string_view name) const;
   size_t outputIndex(std::string_view name) const;
-  /// The URI of the device that it runs on.
+  /// The URI of the device that it runs on; empty if it was just built, and for other machines alone.
   const std::string& device() const;
   const PluginRegistry& registry() const;
 

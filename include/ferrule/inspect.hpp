@@ -49,12 +49,17 @@ struct BufferInfo {
 
 struct KernelInfo {
   std::string name;
-  std::vector<std::string> forms;  ///< Of "source", "ptx" and "binary".
+  std::vector<std::string> forms;  ///< Of "source", "ptx", and "cubin" or another "binary".
   std::string architecture;
   std::string oldestDriver;
+  uint64_t binaryOffset = 0;  ///< In the file.
+  uint64_t binaryBytes = 0;
 };
 
 struct TargetInfo {
+  std::string name;
+  std::string config;              ///< In JSON.
+  std::vector<std::string> needs;  ///< Of the machine that runs it.
   std::string device;
   std::vector<StepInfo> steps;  ///< For inputs and outputs on the host.
   std::vector<BufferInfo> buffers;

@@ -1,5 +1,5 @@
-/// The prelude of portable kernels: one source then compiles as CUDA C++ and as OpenCL C. Ferrule puts this text in
-/// front of every kernel. C++ code may include it too, to share scalar DEVICE_FUNCTIONs with its kernels.
+/// The prelude of portable kernels: one source then compiles as CUDA C++, as OpenCL C and, with kernel_cpu.h, as C++.
+/// Ferrule puts this text in front of every kernel. Other C++ may include it too, to share scalar DEVICE_FUNCTIONs.
 #ifndef FERRULE_KERNEL_H_
 #define FERRULE_KERNEL_H_
 
@@ -97,8 +97,9 @@ DEVICE_FUNCTION void storeHalf(void* data, Int64 index, float value) {
 
 #else
 
-#include <bit>
+#ifndef FERRULE_CPU_KERNELS
 #include <cstdint>
+#endif
 
 using Int64 = int64_t;
 using UInt64 = uint64_t;
@@ -110,11 +111,11 @@ using UInt8 = uint8_t;
 #define GLOBAL
 
 inline UInt32 floatBits(float value) {
-  return std::bit_cast<UInt32>(value);
+  return __builtin_bit_cast(UInt32, value);
 }
 
 inline float floatFromBits(UInt32 bits) {
-  return std::bit_cast<float>(bits);
+  return __builtin_bit_cast(float, bits);
 }
 
 /// Never fused with an addition, given -ffp-contract=off, which `ferrule_add_plugin` sets.
@@ -122,8 +123,22 @@ inline float roundedProduct(float a, float b) {
   return a * b;
 }
 
+// Compilers for Arm and x86 have no half-precision type in common, and without F16C theirs is a library's call.
 inline float loadHalf(const void* data, Int64 index) {
-  return static_cast<const _Float16*>(data)[index];
+  const UInt32 bits = static_cast<const UInt16*>(data)[index];
+  const UInt32 magnitude = (bits & 0x7FFF) << 13;
+  const UInt32 finite = floatBits(floatFromBits(magnitude) * 0x1p112F);
+  return floatFromBits((bits & 0x8000) << 16 | ((bits & 0x7C00) == 0x7C00 ? magnitude | 0x7F800000 : finite));
+}
+
+inline void storeHalf(void* data, Int64 index, float value) {
+  const UInt32 bits = floatBits(value) & 0x7FFFFFFF;
+  // Below the least normal half, adding 0.5 leaves the result in the low bits, rounded by the hardware.
+  const UInt32 half = bits > 0x7F800000    ? 0x7E00
+                      : bits >= 0x477FF000 ? 0x7C00
+                      : bits < 0x38800000  ? floatBits(floatFromBits(bits) + 0.5F) - floatBits(0.5F)
+                                           : (bits - 0x38000000 + 0xFFF + (bits >> 13 & 1)) >> 13;
+  static_cast<UInt16*>(data)[index] = static_cast<UInt16>((floatBits(value) >> 16 & 0x8000) | half);
 }
 
 #endif
@@ -133,10 +148,6 @@ DEVICE_FUNCTION float loadFloat(const GLOBAL void* data, Int64 index, int type) 
   if (type == TYPE_FLOAT16) return loadHalf(data, index);
   return floatFromBits((UInt32)((const GLOBAL UInt16*)data)[index] << 16);
 }
-
-#if defined(__OPENCL_VERSION__) || defined(__CUDACC__)
-
-#define globalIndex(axis) ((Int64)blockIndex(axis) * blockSize(axis) + threadIndex(axis))
 
 /// Rounds to the nearest, ties to even.
 DEVICE_FUNCTION void storeFloat(GLOBAL void* data, Int64 index, int type, float value) {
@@ -149,6 +160,10 @@ DEVICE_FUNCTION void storeFloat(GLOBAL void* data, Int64 index, int type, float 
     ((GLOBAL UInt16*)data)[index] = (UInt16)(value != value ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
   }
 }
+
+#if defined(__OPENCL_VERSION__) || defined(__CUDACC__) || defined(FERRULE_CPU_KERNELS)
+
+#define globalIndex(axis) ((Int64)blockIndex(axis) * blockSize(axis) + threadIndex(axis))
 
 /// Keeps the first fault. The host raises it at the next synchronization.
 DEVICE_FUNCTION void reportFault(GLOBAL Int64* report, int code, Int64 detail) {
@@ -164,6 +179,16 @@ DEVICE_FUNCTION void reportSize(GLOBAL Int64* report, int index, Int64 size) {
 DEVICE_FUNCTION float ferruleReduce(float value, IN_SHARED float* scratch, int isSum) {
   const int thread = threadIndex(0);
   scratch[thread] = value;
+#ifdef FERRULE_CPU_KERNELS
+  // Thread 0 is the first to pass a barrier, so one is enough. It takes the same steps as the others would.
+  SHARED float result;
+  syncBlock();
+  for (int live = blockSize(0); thread == 0 && live > 1; live = (live + 1) / 2) {
+    const float* upper = scratch + (live + 1) / 2;
+    for (int i = 0; i < live / 2; ++i) scratch[i] = isSum ? scratch[i] + upper[i] : fmax(scratch[i], upper[i]);
+  }
+  if (thread == 0) result = scratch[0];
+#else
   for (int live = blockSize(0); live > 1; live = (live + 1) / 2) {
     syncBlock();
     const int other = thread + (live + 1) / 2;
@@ -173,6 +198,7 @@ DEVICE_FUNCTION float ferruleReduce(float value, IN_SHARED float* scratch, int i
   syncBlock();
   const float result = scratch[0];
   syncBlock();
+#endif
   return result;
 }
 

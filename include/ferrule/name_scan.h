@@ -75,8 +75,12 @@ static inline int ferruleIsNameAt(const char* first, const char* nul, const char
   if ((size_t)(nul - first) < length) return 0;
   const char* start = nul - length;
   if (start != first && start[-1] != '\0') return 0;
+#if __STDC_HOSTED__
+  return __builtin_memcmp(start, name, length) == 0;
+#else
   while (length > 0 && start[length - 1] == name[length - 1]) --length;
   return length == 0;
+#endif
 }
 
 /// The index of `name` among the `count` names from `first` on. If it is absent: `count`, and `*end` is past them all.
@@ -102,18 +106,17 @@ FERRULE_READS_WHOLE_CHUNKS static inline size_t ferruleScanNames(const char* fir
     const FerruleMarks secondLasts = ferruleMarkBytes(chunk, secondLast);
     FerruleMarks candidates = nuls & (lasts << kStep | earlierLasts >> (kBits - kStep)) &
                               (secondLasts << 2 * kStep | earlierSecondLasts >> (kBits - 2 * kStep) | anySecondLast);
+    for (; candidates != 0; candidates &= candidates - 1) {
+      const size_t index = passed + ferruleCountMarks(nuls & (candidates - 1) & ~candidates);
+      if (index < count && ferruleIsNameAt(first, ferruleFirstMarked(chunk, candidates), name, length)) return index;
+    }
     const size_t here = ferruleCountMarks(nuls);
     if (passed + here >= count) {
-      for (size_t later = passed + 1; later < count; ++later) nuls &= nuls - 1;
+      while (++passed < count) nuls &= nuls - 1;
       *end = ferruleFirstMarked(chunk, nuls) + 1;
-      candidates &= nuls ^ (nuls - 1);
-    }
-    for (; candidates != 0; candidates &= candidates - 1) {
-      if (!ferruleIsNameAt(first, ferruleFirstMarked(chunk, candidates), name, length)) continue;
-      return passed + ferruleCountMarks(ferruleMarkBytes(chunk, '\0') & inside & (candidates - 1) & ~candidates);
+      return count;
     }
     passed += here;
-    if (passed >= count) return count;
     inside = (FerruleMarks)-1;
     earlierLasts = lasts;
     earlierSecondLasts = secondLasts;

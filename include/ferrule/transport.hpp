@@ -70,8 +70,14 @@ class FERRULE_API TransportPlugin {
   /// The handle's device, as its position in what `discover` gave.
   virtual std::optional<size_t> identify(void* /*handle*/, NativeHandleType /*type*/) { return std::nullopt; }
 
-  /// Gives `code` with the forms added that need no device to make and suit all of this scheme's.
-  virtual KernelCode compileAhead(const KernelCode& code) { return code; }
+  // The rest need no device, and must not open the driver. An empty architecture is any of this scheme's.
+
+  /// Whether some form of `module` is for a device of that architecture.
+  virtual bool accepts(const FerruleModule& /*module*/, const std::string& /*architecture*/) const { return false; }
+  /// Whether a device of that architecture runs what was built for another, perhaps by compiling it again.
+  virtual bool runs(const std::string& /*architecture*/, const std::string& /*builtFor*/) const { return false; }
+  /// Gives `code` with the forms added that can be made for that architecture.
+  virtual KernelCode compileAhead(const KernelCode& code, const std::string& /*architecture*/) { return code; }
 };
 
 // ------------------------------------------------------------------------------------------------------ Discovery
@@ -80,6 +86,9 @@ class FERRULE_API TransportPlugin {
 FERRULE_API void registerTransportPlugin(std::unique_ptr<TransportPlugin> plugin);
 /// Registers what a library's `ferruleTransportPlugin` gives. The library is never unloaded.
 FERRULE_API void loadTransportPlugin(const std::filesystem::path& library);
+
+/// Throws if the scheme has no plugin. It opens no driver.
+FERRULE_API TransportPlugin& getTransportPlugin(const std::string& scheme);
 
 /// The schemes that have a device.
 FERRULE_API std::vector<std::string> getAvailableSchemes();
@@ -145,12 +154,11 @@ FERRULE_API std::mutex& nativeSubmissionMutex(const std::string& transportUri);
 FERRULE_API std::shared_ptr<Device> openDevice(const std::string& transportUri);
 FERRULE_API std::shared_ptr<Device> openDevice(DLDevice device);
 FERRULE_API Device& hostDevice();
+/// The device that runs an engine for `uri`: the CPU for "host" and for any URI of the host's memory.
+FERRULE_API std::shared_ptr<Device> openTarget(const std::string& uri);
 
 /// The bytes of tensors that Ferrule has copied in this process, within a device or between two.
 FERRULE_API uint64_t bytesCopied();
-
-/// Passes `code` through every plugin's `compileAhead`.
-FERRULE_API KernelCode compileAhead(KernelCode code);
 
 }  // namespace ferrule::transport
 

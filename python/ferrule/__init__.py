@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule import _core
-from ferrule._api import build, devices, load, op, transports
+from ferrule._api import build, devices, export, load, op, transports
 from ferrule._core import Context, Engine, Operator, Stream, Tensor
 from ferrule._errors import (
     CodeNotAllowedError,
@@ -23,6 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ferrule import onnx as onnx
     from ferrule import onnxruntime as onnxruntime
+    from ferrule import target as target
     from ferrule import torch as torch
     from ferrule import transport as transport
 
@@ -45,6 +46,7 @@ __all__ = [
     "Tensor",
     "build",
     "devices",
+    "export",
     "load",
     "op",
     "transports",
@@ -52,6 +54,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name in ("onnx", "onnxruntime", "torch", "transport"):
+    if name in ("onnx", "onnxruntime", "target", "torch", "transport"):
         return __import__(f"ferrule.{name}", fromlist=["_"])
     raise AttributeError(f"module 'ferrule' has no attribute {name!r}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ferrule import _core
 from ferrule._arguments import fields_of, ranges_of, runtime_options, source_of
-from ferrule._errors import InvalidArgumentError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,11 +11,12 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ferrule._arguments import Model, Path, Plugins, Shapes
+    from ferrule.target import TargetLike
 
 
 def build(
     model: Model,
-    target: str | Sequence[str] = "host",
+    target: TargetLike | Sequence[TargetLike] = "host",
     plugins: Plugins = None,
     *,
     shapes: Shapes | None = None,
@@ -27,20 +27,29 @@ def build(
 ) -> _core.Engine:
     """Builds an engine from an ONNX model: a path, bytes or a ModelProto.
 
-    `target` is "host", a device's URI, or a list of those; the engine that is returned runs on the first. `shapes`
-    gives dynamic inputs one shape, or their (least, typical, most). Without `fallback`, a node that no operator takes
-    on a target is an error. `embed_plugins` puts the plugin libraries that the engine uses into its file.
+    `target` is "host", a tag, a kind, a device's URI, a config, or a list of those; the engine that is returned runs on
+    the first that is present. `shapes` gives dynamic inputs one shape, or their (least, typical, most). Without
+    `fallback`, a node that no operator takes on a target is an error. `embed_plugins` puts the plugin libraries that
+    the engine uses into its file.
     """
     from ferrule import _builder
+    from ferrule.target import Target
 
-    targets = list(target) if isinstance(target, list | tuple) else [target]
-    if not all(isinstance(each, str) for each in targets):
-        raise InvalidArgumentError(f'a target is "host" or a device\'s URI, not {target!r}')
+    given: Any = target if isinstance(target, list | tuple) else [target]
+    targets = [Target(each)._native for each in given]
     runtime = runtime_options(plugins, threads, onnxruntime)
     source = source_of(model, "a model")
-    return _builder.build(
-        source, runtime, [str(t) for t in targets], ranges_of(shapes), bool(fallback), bool(embed_plugins)
-    )
+    return _builder.build(source, runtime, targets, ranges_of(shapes), bool(fallback), bool(embed_plugins))
+
+
+def export(engine: Path, folder: Path, *, name: str = "", target: str = "") -> dict[str, Any]:
+    """Turns an engine file into freestanding sources, and gives what `ferrule export --json` reports."""
+    import json
+
+    from ferrule import _builder
+
+    report: dict[str, Any] = json.loads(_builder.export_sources(engine, folder, name, target))
+    return report
 
 
 def load(

@@ -1,4 +1,4 @@
-/// The parts of ferrule._core that have files of their own.
+/// The parts of the extension modules that have files of their own.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -9,6 +9,7 @@ namespace ferrule::python {
 namespace nb = nanobind;
 
 void bindOperator(nb::module_& module);
+void bindTargets(nb::module_& module);
 void bindTensor(nb::module_& module);
 void bindTransports(nb::module_& module);
 

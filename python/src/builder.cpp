@@ -2,16 +2,18 @@
 #include <nanobind/stl/array.h>
 #include <ferrule/builder.hpp>
 #include <ferrule/onnx.hpp>
+#include <ferrule/source_export.hpp>
 #include <ferrule/survey.hpp>
 
 #include "arguments.hpp"
+#include "bindings.hpp"
 
 namespace ferrule::python {
 namespace {
 
 using Ranges = std::map<std::string, std::array<std::vector<int64_t>, 3>>;
 
-Engine buildEngine(nb::handle model, const RuntimeOptions& runtime, const std::vector<std::string>& targets,
+Engine buildEngine(nb::handle model, const RuntimeOptions& runtime, const std::vector<Target>& targets,
                    const Ranges& shapes, bool fallback, bool embedPlugins) {
   BuildOptions options{runtime, targets, {}, fallback, embedPlugins};
   for (const auto& [name, range] : shapes) options.shapes[name] = {Shape(range[0]), Shape(range[1]), Shape(range[2])};
@@ -33,7 +35,12 @@ nb::bytes modelBytes(const Make& make) {
 NB_MODULE(_builder, module) {
   using namespace ferrule;
   using namespace ferrule::python;
+  bindTargets(module);
   module.def("build", buildEngine);
+  module.def("export_sources", [](const std::filesystem::path& engine, const std::filesystem::path& folder,
+                                  const std::string& name, const std::string& target) {
+    return withoutGil([&] { return toJson(exportSources(engine, folder, {name, target})); });
+  });
   module.def("survey", [](int format, const std::string& scheme, bool measure) {
     return withoutGil([&] { return transport::survey(static_cast<transport::SurveyFormat>(format), scheme, measure); });
   });

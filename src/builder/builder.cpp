@@ -4,6 +4,7 @@
 #include <ferrule/transport.hpp>
 
 #include <algorithm>
+#include <array>
 
 #include "builder/target_writer.hpp"
 #include "core/fail.hpp"
@@ -22,72 +23,90 @@ class Builder {
         registry_(makeRegistry(options.runtime)),
         model_(importModel(std::move(proto), folder, registry_->getVisibleCreators(CreatorKind::kOperator))) {
     applyShapeRanges(*model_.proto.mutable_graph(), options.shapes);
-    analysis_ = analyze(model_, *registry_, options.shapes);
     auto delegates = registry_->getAllCreators(CreatorKind::kDelegate);
     if (delegates.empty()) delegates = registry_->getVisibleCreators(CreatorKind::kDelegate);
     if (!delegates.empty()) delegate_ = delegates[0];
   }
 
   Engine build() try {
-    std::vector<std::shared_ptr<transport::Device>> devices;
-    for (const std::string& target : options_.targets) {
-      const auto device = openTarget(target);
-      if (std::ranges::count(devices, device) == 0) devices.push_back(device);
+    std::vector<BuildTarget> targets;
+    for (auto target = options_.targets.begin(); target != options_.targets.end(); ++target) {
+      if (std::find(options_.targets.begin(), target, *target) == target) targets.emplace_back(*target);
     }
-    if (devices.empty()) fail(ErrorCode::kInvalidArgument, "there is no target to build for");
+    if (targets.empty()) fail(ErrorCode::kInvalidArgument, "there is no target to build for");
 
-    EngineWriter writer(model_, analysis_, options_);
-    for (const auto& device : devices) {
-      TargetWriter target(model_, analysis_, writer, *device, delegate_, options_.runtime.threads);
-      writer.addTarget(target.write(stagesFor(*device)));
+    EngineWriter writer(model_, analysisFor(std::ranges::all_of(targets, &BuildTarget::isFreestanding)), options_);
+    for (BuildTarget& target : targets) {
+      try {
+        const Analysis& analysis = analysisFor(target.isFreestanding());
+        writer.addTarget(TargetWriter(model_, analysis, writer, target, delegate_, options_.runtime.threads)
+                             .write(stagesFor(target)));
+      } catch (...) {
+        if (target.main().name() == "cpu://") throw;
+        rethrowWith(ErrorCode::kInvalidModel, "for " + target.main().name());
+      }
     }
-    const auto file = std::make_shared<const EngineFile>(writer.finish());
+    const auto engine = std::make_shared<LoadedEngine>(std::make_shared<const EngineFile>(writer.finish()), registry_);
 
     // Loading a target is the proof that its delegate and its kernels accept it.
-    std::shared_ptr<LoadedEngine> loaded;
-    for (auto device = devices.rbegin(); device != devices.rend(); ++device) {
-      loaded.reset();
-      loaded = std::make_shared<LoadedEngine>(file, registry_, LoadOptions{options_.runtime, (*device)->info().uri});
+    const format::EngineT& description = engine->file->description();
+    const bool runsHere =
+        std::ranges::any_of(description.targets, [](const auto& each) { return findDeviceFor(*each) != nullptr; });
+    const TargetChoice choice = runsHere ? chooseTarget(description, "") : TargetChoice();
+    for (const auto& target : description.targets) {
+      if (target.get() != choice.target) checkTarget(*engine->file, *target, *registry_, options_.runtime);
     }
-    return Engine(loaded);
+    if (runsHere) engine->bind(choice, {options_.runtime});
+    return Engine(engine);
   } catch (const Error& error) {
     blameUntakenNode(error);
     throw;
   }
 
  private:
-  std::vector<Stage> stagesFor(const transport::Device& device) const {
+  const Analysis& analysisFor(bool isFreestanding) {
+    std::optional<Analysis>& analysis = analyses_[isFreestanding ? 1 : 0];
+    if (!analysis) analysis = analyze(model_, *registry_, options_.shapes, isFreestanding);
+    return *analysis;
+  }
+
+  std::vector<Stage> stagesFor(BuildTarget& target) {
     const pb::GraphProto& graph = model_.proto.graph();
-    auto stages = partition(graph, analysis_, device);
+    const Analysis& analysis = analysisFor(target.isFreestanding());
+    const Machine& host = target.side(false).machine();
+    const Machine& main = target.main().machine();
+    auto stages = partition(graph, analysis, host, main);
     const bool isCut = stages.has_value();
-    if (!stages) stages = partition(graph, analysis_, transport::hostDevice());
+    if (!stages) stages = partition(graph, analysis, host, host);
 
     std::map<std::string, int> onCpu;
     for (const Stage& stage : stages.value()) {
       for (const pb::NodeProto* node : stage.nodes) {
-        const Match& match = analysis_.matches.at(node->name());
-        if (!runsOn(match, device) && (!options_.fallback || (!delegate_ && stage.isDelegated))) {
-          fail(ErrorCode::kNotFound, "{}\n  {}", explain(*node, device),
-               options_.fallback ? "no delegate is registered either" : "fallback is off, so nothing else may run it");
+        const Match& match = analysis.matches.at(node->name());
+        const bool lacksDelegate = stage.isDelegated && (!delegate_ || target.isFreestanding()) && !runsOn(match, host);
+        if (!runsOn(match, main) && (!options_.fallback || lacksDelegate)) {
+          fail(ErrorCode::kNotFound, "{}\n  {}", explain(*node, match, target.main().name()),
+               !options_.fallback        ? "fallback is off, so nothing else may run it"
+               : target.isFreestanding() ? "a freestanding target has no delegate, and runs portable kernels alone"
+                                         : "no delegate is registered either");
         }
         if (!stage.onDevice) ++onCpu[node->op_type()];
       }
     }
-    if (&device != &transport::hostDevice() && !onCpu.empty()) {
+    if (target.hasDevice() && !onCpu.empty()) {
       std::string nodes;
       for (const auto& [op, count] : onCpu) nodes += fmt::format("{}{} {}", nodes.empty() ? "" : ", ", count, op);
       log(LogLevel::kWarning,
-          fmt::format("for {}, these nodes stay on the CPU{}: {}", device.info().uri,
+          fmt::format("for {}, these nodes stay on the CPU{}: {}", target.main().name(),
                       isCut ? "" : ", since a value between the two is no tensor of a known type", nodes));
     }
     return stages.value();
   }
 
-  std::string explain(const pb::NodeProto& node, const transport::Device& device) const {
-    const Match& match = analysis_.matches.at(node.name());
+  std::string explain(const pb::NodeProto& node, const Match& match, const std::string& target) const {
     if (!match.definition)
       return whyNotTaken(node, match, *registry_) + (match.hasCreator || match.isStandard ? "" : kPluginHint);
-    return labelOf(node.name(), domainOf(node.domain()), node.op_type()) + " has no tactic for " + device.info().uri;
+    return labelOf(node.name(), domainOf(node.domain()), node.op_type()) + " has no tactic for " + target;
   }
 
   /// Only the delegate knows which nodes it can run beyond ONNX's own. Where it fails on one that a plugin was meant to
@@ -96,10 +115,10 @@ class Builder {
     const std::string_view message = error.what();
     if (!message.starts_with("delegate ")) return;
     forEachNode(*model_.proto.mutable_graph(), [&](const pb::NodeProto& node) {
-      const Match& match = analysis_.matches.at(node.name());
+      const Match& match = analysisFor(false).matches.at(node.name());
       if (message.find(node.op_type()) == std::string_view::npos || (match.isStandard && !match.hasCreator)) return;
-      if (runsOn(match, transport::hostDevice())) return blameAssumedType(node, match, message);
-      const std::string why = explain(node, transport::hostDevice());
+      if (runsOn(match, Machine::of(transport::hostDevice().info()))) return blameAssumedType(node, match, message);
+      const std::string why = explain(node, match, "cpu://");
       if (match.hasCreator && !match.isStandard) fail(ErrorCode::kInvalidModel, "{}", why);
       fail(match.hasCreator ? ErrorCode::kInvalidModel : ErrorCode::kNotFound, "{}\n  nor does it go to {}", why,
            message.substr(0, message.find('\n')));
@@ -119,7 +138,7 @@ class Builder {
   const BuildOptions& options_;
   std::shared_ptr<PluginRegistry> registry_;
   ImportedModel model_;
-  Analysis analysis_;
+  std::array<std::optional<Analysis>, 2> analyses_;  ///< For targets with a delegate, and for the freestanding.
   CreatorHandle delegate_;
 };
 

@@ -59,8 +59,9 @@ void forgetDeclaredDims(pb::GraphProto& graph) {
 /// ONNX's shape inference, in which the nodes that have an operator ask it.
 class Analyzer final : public pb::ISchemaRegistry {
  public:
-  Analyzer(const ImportedModel& model, const PluginRegistry& registry)
+  Analyzer(const ImportedModel& model, const PluginRegistry& registry, bool isFreestanding)
       : model_(model),
+        isFreestanding_(isFreestanding),
         registry_(registry),
         operators_(registry.getVisibleCreators(CreatorKind::kOperator)),
         tagged_(model.proto) {
@@ -108,7 +109,9 @@ class Analyzer final : public pb::ISchemaRegistry {
       const pb::OpSchema* standard = pb::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(opset), domain);
       Match& match = result_.matches[node.name()];
       match.isStandard = standard != nullptr;
-      if (!instantiate(node, opset, match)) continue;
+      const CreatorHandle creator = findCreator(node, opset);
+      match.hasCreator = creator != nullptr;
+      if (!creator) continue;
 
       KnownInputs& known = match.cases.emplace_back();
       for (const std::string& input : node.input()) {
@@ -117,6 +120,7 @@ class Analyzer final : public pb::ISchemaRegistry {
         known.dims.emplace_back();
         match.signature.push_back({.present = !input.empty()});
       }
+      if (!instantiate(node, creator, match)) continue;
       node.set_domain(FERRULE_GUEST_DOMAIN);
       pb::AttributeProto& tag = *node.add_attribute();
       tag.set_name(FERRULE_GUEST_DOMAIN);
@@ -125,15 +129,17 @@ class Analyzer final : public pb::ISchemaRegistry {
     }
   }
 
-  bool instantiate(const pb::NodeProto& node, int64_t opset, Match& match) const {
+  CreatorHandle findCreator(const pb::NodeProto& node, int64_t opset) const {
     const std::string version = pluginAttribute(node, "plugin_version");
     std::string nameSpace = pluginAttribute(node, "plugin_namespace");
     if (nameSpace.empty()) nameSpace = domainOf(node.domain());
-    const CreatorHandle creator =
-        version.empty() ? newestCreator(operators_, nameSpace, node.op_type(), opset)
-                        : registry_.findCreator(node.op_type(), version, nameSpace, CreatorKind::kOperator);
-    match.hasCreator = creator != nullptr;
-    if (!creator) return false;
+    if (!version.empty()) return registry_.findCreator(node.op_type(), version, nameSpace, CreatorKind::kOperator);
+    CreatorHandle creator = newestCreator(operators_, nameSpace, node.op_type(), opset);
+    if (creator || !isFreestanding_ || !nameSpace.empty()) return creator;
+    return newestCreator(operators_, kPortableDomain, node.op_type(), opset);
+  }
+
+  static bool instantiate(const pb::NodeProto& node, const CreatorHandle& creator, Match& match) {
     try {
       Fields fields;
       for (const auto& attribute : node.attribute()) {
@@ -141,7 +147,7 @@ class Analyzer final : public pb::ISchemaRegistry {
           fields[attribute.name()] = fieldOf(attribute);
         }
       }
-      match.instance = std::make_shared<Instance>(creator, fields);
+      match.instance = std::make_shared<Instance>(creator, fields, match.cases[0].constants);
     } catch (const Error& error) {
       match.refusal = error.what();
     }
@@ -255,6 +261,7 @@ class Analyzer final : public pb::ISchemaRegistry {
   }
 
   const ImportedModel& model_;
+  bool isFreestanding_;
   const PluginRegistry& registry_;
   std::vector<CreatorHandle> operators_;
   pb::ModelProto tagged_;
@@ -281,8 +288,8 @@ PlanValues KnownInputs::evaluate(const Plan& plan) const {
 }
 
 Analysis analyze(const ImportedModel& model, const PluginRegistry& registry,
-                 const std::map<std::string, ShapeRange>& ranges) {
-  return Analyzer(model, registry).run(ranges);
+                 const std::map<std::string, ShapeRange>& ranges, bool isFreestanding) {
+  return Analyzer(model, registry, isFreestanding).run(ranges);
 }
 
 std::string whyNotTaken(const pb::NodeProto& node, const Match& match, const PluginRegistry& registry) {

@@ -16,6 +16,9 @@
 
 namespace ferrule::detail {
 
+/// Of the operators that stand in for ONNX's own where there is no delegate.
+inline constexpr const char* kPortableDomain = "ferrule.portable";
+
 /// What is known of a node's inputs in one case.
 struct KnownInputs {
   std::vector<Dims> dims;
@@ -47,8 +50,9 @@ struct Analysis {
   Types typicalTypes;
 };
 
+/// With `isFreestanding`, an ONNX node that no other operator has the name of goes to one in kPortableDomain.
 Analysis analyze(const ImportedModel& model, const PluginRegistry& registry,
-                 const std::map<std::string, ShapeRange>& ranges);
+                 const std::map<std::string, ShapeRange>& ranges, bool isFreestanding);
 
 /// For an error about a node whose match has no definition.
 std::string whyNotTaken(const pb::NodeProto& node, const Match& match, const PluginRegistry& registry);

@@ -1,7 +1,5 @@
 #include "builder/partition.hpp"
 
-#include <ferrule/transport.hpp>
-
 #include <algorithm>
 #include <climits>
 
@@ -43,13 +41,12 @@ std::vector<int> assignStages(const std::vector<std::vector<Edge>>& edges, const
 
 }  // namespace
 
-bool runsOn(const Match& match, const transport::Device& device) {
-  return match.definition && !match.definition->tacticsFor(device).empty();
+bool runsOn(const Match& match, const Machine& machine) {
+  return match.definition && !match.definition->tacticsFor(machine).empty();
 }
 
-std::optional<std::vector<Stage>> partition(const pb::GraphProto& graph, const Analysis& analysis,
-                                            const transport::Device& device) {
-  const transport::Device& host = transport::hostDevice();
+std::optional<std::vector<Stage>> partition(const pb::GraphProto& graph, const Analysis& analysis, const Machine& host,
+                                            const Machine& device) {
   std::vector<bool> onDevice;
   for (const auto& node : graph.node())
     onDevice.push_back(&device != &host && runsOn(analysis.matches.at(node.name()), device));

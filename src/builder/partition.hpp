@@ -1,7 +1,5 @@
 #pragma once
 
-#include <ferrule/device.hpp>
-
 #include <optional>
 #include <vector>
 
@@ -16,11 +14,11 @@ struct Stage {
   bool isDelegated = false;  ///< Whether any of them has no operator, so that all of them go to the delegate.
 };
 
-bool runsOn(const Match& match, const transport::Device& device);
+bool runsOn(const Match& match, const Machine& machine);
 
-/// Cuts the graph, and only between the CPU and `device`. Absent where a cut would cross a value that is no tensor of
-/// a known type.
-std::optional<std::vector<Stage>> partition(const pb::GraphProto& graph, const Analysis& analysis,
-                                            const transport::Device& device);
+/// Cuts the graph, and only between `host` and `device`, which may be the same. Absent where a cut would cross a value
+/// that is no tensor of a known type.
+std::optional<std::vector<Stage>> partition(const pb::GraphProto& graph, const Analysis& analysis, const Machine& host,
+                                            const Machine& device);
 
 }  // namespace ferrule::detail

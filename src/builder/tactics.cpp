@@ -78,15 +78,17 @@ Seconds timeRuns(const Program& program, const std::vector<Tensor>& inputs) {
   return best;
 }
 
-std::vector<size_t> withinLimits(const Match& match, const Definition& definition, const transport::Device& device) {
+std::vector<size_t> withinLimits(const Match& match, const Definition& definition, const Side& side) {
   std::vector<size_t> eligible;
   std::exception_ptr firstFailure;
-  for (const size_t tactic : definition.tacticsFor(device)) {
+  for (const size_t tactic : definition.tacticsFor(side.machine())) {
+    // A portable kernel is no match for code that was written for the CPU, and could take long to prove it.
+    const auto isPortable = [&](size_t index) { return definition.plan.tactics[index].scheme.empty(); };
+    if (side.machine().isCpu() && isPortable(tactic) && !eligible.empty() && !isPortable(eligible[0])) break;
     try {
       for (const KnownInputs& known : match.cases) {
         const PlanValues values = known.evaluate(definition.plan);
-        for (const auto& launch : definition.plan.tactics[tactic].launches)
-          values.geometry(launch, device.info().limits);
+        for (const auto& launch : definition.plan.tactics[tactic].launches) values.geometry(launch, side.limits());
       }
       eligible.push_back(tactic);
     } catch (const Error&) {
@@ -99,17 +101,19 @@ std::vector<size_t> withinLimits(const Match& match, const Definition& definitio
 
 }  // namespace
 
-size_t chooseTactic(const std::string& label, const Match& match, transport::Device& device, int threads) {
+size_t chooseTactic(const std::string& label, const Match& match, const Side& side, int threads) {
   const Definition& definition = match.definition.value();
   checkShapes(match, definition.plan);
-  const std::vector<size_t> eligible = withinLimits(match, definition, device);
-  const auto inputs = eligible.size() > 1 ? sampleInputs(match, definition.plan, device) : std::nullopt;
+  const std::vector<size_t> eligible = withinLimits(match, definition, side);
+  if (eligible.size() == 1 || side.device() == nullptr) return eligible[0];
+  transport::Device& device = *side.device();
+  const auto inputs = sampleInputs(match, definition.plan, device);
   if (!inputs) return eligible[0];
 
   std::vector<Tensor> constants = match.cases.back().constants;
   constants.resize(definition.plan.inputs.size());
-  const auto instance = std::make_shared<Instance>(match.instance->creator(), match.instance->fields());
-  instance->prepare(constants);
+  const auto instance = std::make_shared<Instance>(match.instance->creator(), match.instance->fields(), constants);
+  instance->prepare(constants.size());
   size_t fastest = eligible[0];
   Seconds best = Seconds::max();
   for (const size_t tactic : eligible) {

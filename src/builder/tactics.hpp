@@ -1,15 +1,14 @@
 #pragma once
 
-#include <ferrule/device.hpp>
-
 #include <string>
 
+#include "builder/build_target.hpp"
 #include "builder/matching.hpp"
 
 namespace ferrule::detail {
 
-/// Of the node's tactics for `device` that stay within its limits at every known shape, the fastest at the typical
-/// shape; where that shape is not known, the operator's default. Throws if none is left.
-size_t chooseTactic(const std::string& label, const Match& match, transport::Device& device, int threads);
+/// Of the node's tactics for `side` that stay within its limits at every known shape, the fastest at the typical
+/// shape; where that shape is not known or the device absent, the operator's default. Throws if none is left.
+size_t chooseTactic(const std::string& label, const Match& match, const Side& side, int threads);
 
 }  // namespace ferrule::detail

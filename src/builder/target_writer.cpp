@@ -19,11 +19,11 @@ constexpr int64_t kNewestIrVersion = 10;
 }  // namespace
 
 TargetWriter::TargetWriter(const ImportedModel& model, const Analysis& analysis, EngineWriter& engine,
-                           transport::Device& device, CreatorHandle delegate, int threads)
+                           BuildTarget& target, CreatorHandle delegate, int threads)
     : model_(model),
       analysis_(analysis),
       engine_(engine),
-      device_(device),
+      built_(target),
       delegate_(std::move(delegate)),
       threads_(threads) {
   const pb::GraphProto& graph = model.proto.graph();
@@ -37,9 +37,7 @@ TargetWriter::TargetWriter(const ImportedModel& model, const Analysis& analysis,
 }
 
 std::unique_ptr<format::TargetT> TargetWriter::write(const std::vector<Stage>& stages) {
-  target_ = std::make_unique<format::TargetT>();
-  target_->device = device_.info().uri;
-  target_->unified_memory = device_.info().hasUnifiedMemory;
+  target_ = built_.describe();
   for (size_t i = 0; i < stages.size(); ++i) {
     for (const pb::NodeProto* node : stages[i].nodes) {
       for (const std::string& name : namesReadBy(*node)) lastReader_[name] = i;
@@ -66,7 +64,10 @@ std::unique_ptr<format::NodeT> TargetWriter::writeNode(const pb::NodeProto& node
   const Creator& creator = *match.instance->creator();
   const std::string label = labelOf(node.name(), creator.nameSpace, creator.name);
   try {
-    const size_t tactic = chooseTactic(label, match, onDevice ? device_ : transport::hostDevice(), threads_);
+    const size_t tactic = chooseTactic(label, match, built_.side(onDevice), threads_);
+    for (const std::string& need : definition.plan.tactics[tactic].needs) {
+      if (std::ranges::count(target_->needs, need) == 0) target_->needs.push_back(need);
+    }
     auto stored = std::make_unique<format::NodeT>();
     stored->name = node.name();
     stored->plugin = engine_.plugin(creator);
@@ -74,7 +75,7 @@ std::unique_ptr<format::NodeT> TargetWriter::writeNode(const pb::NodeProto& node
     stored->plan = std::make_unique<Plan>(definition.plan);
     stored->plan->tactics = {definition.plan.tactics[tactic]};
     stored->rank_guessed = definition.rankGuessed;
-    stored->kernels = writeModule(definition, tactic);
+    stored->kernels = writeModule(definition, tactic, onDevice);
     stored->on_device = onDevice;
     for (int i = 0; i < std::ssize(definition.plan.inputs); ++i) {
       const DataType type = fromOnnx(definition.plan.inputs[i].type);
@@ -96,11 +97,18 @@ std::unique_ptr<format::NodeT> TargetWriter::writeNode(const pb::NodeProto& node
   }
 }
 
-int32_t TargetWriter::writeModule(const Definition& definition, size_t tactic) {
-  if (definition.code[tactic].module == nullptr) return -1;
-  const auto [entry, isNew] = modules_.try_emplace(definition.code[tactic].module, target_->modules.size());
+int32_t TargetWriter::writeModule(const Definition& definition, size_t tactic, bool onDevice) {
+  const FerruleModule* module = definition.code[tactic].module;
+  if (module == nullptr) return -1;
+  // Without the device, the same kernels for the CPU tell whether the launches fit them.
+  const format::TacticT& declared = definition.plan.tactics[tactic];
+  if (built_.side(onDevice).device() == nullptr && module->functions != nullptr && declared.scheme.empty()) {
+    checkLaunches(definition.plan, declared, *transport::hostDevice().module({.functions = module->functions}),
+                  module->name);
+  }
+  const auto [entry, isNew] = modules_.try_emplace({module, onDevice}, target_->modules.size());
   if (isNew) {
-    const transport::KernelCode code = device_.compile(definition.kernelCode(tactic));
+    const transport::KernelCode code = built_.side(onDevice).compile(definition.kernelCode(tactic));
     const int32_t binary = code.binary.empty() ? -1 : engine_.segment(Blob::copyOf(bytesOf(code.binary)));
     target_->modules.push_back({{}, code.name, code.source, code.ptx, binary, code.architecture, code.oldestDriver});
   }
@@ -134,7 +142,7 @@ void TargetWriter::adoptGuests(pb::GraphProto& graph, format::PartT& part, std::
   }
   for (pb::NodeProto& node : *graph.mutable_node()) {
     const Match& match = analysis_.matches.at(node.name());
-    if (!runsOn(match, transport::hostDevice())) {
+    if (!runsOn(match, built_.side(false).machine())) {
       ++opCounts[qualifiedName(domainOf(node.domain()), node.op_type())];
       forEachSubgraph(node, [&](pb::GraphProto& inner) { adoptGuests(inner, part, opCounts); });
       continue;

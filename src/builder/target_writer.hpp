@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "builder/build_target.hpp"
 #include "builder/engine_writer.hpp"
 #include "builder/partition.hpp"
 
@@ -17,7 +18,7 @@ namespace ferrule::detail {
 /// Turns one target's stages into steps: a node for each operator, and a part of ONNX for each delegated stage.
 class TargetWriter {
  public:
-  TargetWriter(const ImportedModel& model, const Analysis& analysis, EngineWriter& engine, transport::Device& device,
+  TargetWriter(const ImportedModel& model, const Analysis& analysis, EngineWriter& engine, BuildTarget& target,
                CreatorHandle delegate, int threads);
 
   std::unique_ptr<format::TargetT> write(const std::vector<Stage>& stages);
@@ -25,7 +26,7 @@ class TargetWriter {
  private:
   /// A guest's tensors are its delegate's, so the engine knows only its constants.
   std::unique_ptr<format::NodeT> writeNode(const pb::NodeProto& node, bool onDevice, bool isGuest);
-  int32_t writeModule(const Definition& definition, size_t tactic);
+  int32_t writeModule(const Definition& definition, size_t tactic, bool onDevice);
   std::unique_ptr<format::PartT> writePart(const Stage& stage, size_t index);
   void adoptGuests(pb::GraphProto& graph, format::PartT& part, std::map<std::string, int64_t>& opCounts);
   void declareBorders(pb::GraphProto& graph, format::PartT& part, size_t index);
@@ -33,11 +34,11 @@ class TargetWriter {
   const ImportedModel& model_;
   const Analysis& analysis_;
   EngineWriter& engine_;
-  transport::Device& device_;
+  BuildTarget& built_;
   CreatorHandle delegate_;
   int threads_;
   std::unique_ptr<format::TargetT> target_;
-  std::map<const FerruleModule*, int32_t> modules_;
+  std::map<std::pair<const FerruleModule*, bool>, int32_t> modules_;
   std::unordered_map<std::string, size_t> lastReader_;
   std::unordered_map<std::string, const pb::TensorProto*> initializers_;
   std::unordered_map<std::string, const pb::SparseTensorProto*> sparseInitializers_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ferrule/builder.hpp>
+#include <ferrule/source_export.hpp>
 
 #include <filesystem>
 #include <map>
@@ -13,6 +14,7 @@ namespace ferrule::cli {
 struct BuildCommand {
   std::filesystem::path model;
   std::filesystem::path output;
+  std::vector<std::string> targets;
   BuildOptions options;
 };
 
@@ -25,6 +27,10 @@ struct RunCommand {
 
 void build(const BuildCommand& command, bool asJson);
 void run(const RunCommand& command, bool asJson);
+void exportSources(const std::filesystem::path& engine, const std::filesystem::path& folder,
+                   const ExportOptions& options, bool asJson);
+/// Without a target it lists the tags, or with `detect` this machine's devices.
+void targets(const std::string& target, bool detect, bool asJson);
 void inspect(const std::filesystem::path& engine, bool asJson);
 void plugins(const std::vector<std::filesystem::path>& libraries, bool asJson);
 

@@ -47,9 +47,14 @@ Json targetJson(const TargetInfo& target) {
     return Json{{"name", kernel.name},
                 {"forms", kernel.forms},
                 {"architecture", kernel.architecture},
-                {"oldest_driver", kernel.oldestDriver}};
+                {"oldest_driver", kernel.oldestDriver},
+                {"binary_offset", kernel.binaryOffset},
+                {"binary_bytes", kernel.binaryBytes}};
   };
-  return {{"device", target.device},
+  return {{"name", target.name},
+          {"config", jsonOf(configFromJson(target.config))},
+          {"needs", target.needs},
+          {"device", target.device},
           {"steps", arrayOf(target.steps, stepJson)},
           {"buffers", arrayOf(target.buffers, bufferJson)},
           {"kernels", arrayOf(target.kernels, kernelJson)}};
@@ -70,7 +75,8 @@ void printNode(const NodeInfo& node, const std::string& indent) {
 }
 
 void printTarget(const TargetInfo& target) {
-  fmt::println("\ntarget {}", target.device);
+  fmt::println("\ntarget {}", target.name);
+  if (!target.needs.empty()) fmt::println("  needs {}", fmt::join(target.needs, ", "));
   for (const StepInfo& step : target.steps) {
     if (step.kind == "copy" || step.kind == "share") {
       fmt::println("  {} {} to {}", step.kind, step.name, step.device);

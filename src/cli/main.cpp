@@ -78,15 +78,15 @@ int runCommand(int argc, char** argv) {
   };
 
   cli::BuildCommand build;
-  build.options.targets.clear();
   CLI::App& building = addCommand("build", "Build an engine from an ONNX model", [&] {
-    if (build.options.targets.empty()) build.options.targets = {"host"};
+    if (build.targets.empty()) build.targets = {"host"};
     cli::build(build, asJson);
   });
   addPath(building, "model", build.model, "The ONNX model", true);
   addPath(building, "-o,--output", build.output, "The engine file to write", true);
-  addRepeated(building, "--target", "TARGET", "\"host\" (the default) or a device URI; may be repeated",
-              [&](const std::string& target) { build.options.targets.push_back(target); });
+  addRepeated(building, "--target", "TARGET",
+              "\"host\" (the default), a tag, a kind, a device URI or a config in JSON; may be repeated",
+              [&](const std::string& target) { build.targets.push_back(target); });
   addRepeated(building, "--shape", "NAME=SHAPE", "An input's shape (1x3x640x640), or its LEAST,TYPICAL,MOST shapes",
               [&](const std::string& argument) { addShape(build.options.shapes, argument); });
   addRuntimeOptions(building, build.options.runtime);
@@ -108,6 +108,27 @@ int runCommand(int argc, char** argv) {
   addPath(addCommand("inspect", "Show what an engine holds", [&] { cli::inspect(engine, asJson); }), "engine", engine,
           "The engine file", true);
 
+  std::filesystem::path folder;
+  ExportOptions exported;
+  CLI::App& exporting = addCommand("export", "Turn an engine into freestanding C and C++ sources",
+                                   [&] { cli::exportSources(engine, folder, exported, asJson); });
+  addPath(exporting, "engine", engine, "The engine file", true);
+  addPath(exporting, "-o,--output", folder, "The folder to write to", true);
+  exporting.add_option("--name", exported.name, "What its files and functions start with (default: model)");
+  exporting.add_option("--target", exported.target,
+                       "Which of the engine's targets (default: the first freestanding one)");
+
+  std::string target;
+  bool detect = false;
+  CLI::App& showing =
+      addCommand("targets", "List the target tags, or show one target", [&] { cli::targets(target, detect, asJson); });
+  showing.add_option("target", target, "A tag, \"host\", a device URI, a kind or a config in JSON");
+  showing.add_flag("--detect", detect, "Show this machine's devices as targets")->excludes("target");
+  for (CLI::App* command : {&building, &showing}) {
+    addRepeated(*command, "--tags", "FILE", "A JSON file of your own target tags; may be repeated",
+                [](const std::string& path) { TargetTagRegistry::global()->addTagsFromFile(path, true); });
+  }
+
   std::vector<std::filesystem::path> libraries;
   addCommand("plugins", "List the standard operators and delegates, or those of some libraries",
              [&] { cli::plugins(libraries, asJson); })
@@ -126,7 +147,7 @@ int runCommand(int argc, char** argv) {
   listing.add_flag("--measure", measure, "Time each path");
   addRepeated(listing, "--plugin", "LIB", "A plugin library whose operators to show too",
               [](const std::string& path) { PluginRegistry::global().loadLibraryOrThrow(path); });
-  for (CLI::App* command : {&building, &running, &listing}) {
+  for (CLI::App* command : {&building, &running, &listing, &showing}) {
     addRepeated(*command, "--transport", "LIB", "A transport's library; may be repeated",
                 [](const std::string& path) { transport::loadTransportPlugin(path); });
   }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <ferrule/engine.hpp>
 #include <ferrule/fields.hpp>
+#include <ferrule/target.hpp>
 #include <nlohmann/json.hpp>
 
 #include <string>
@@ -18,6 +19,10 @@ inline void printJson(const Json& report) {
 
 inline Json toJson(const FieldValue& value) {
   return std::visit([](const auto& held) { return Json(held); }, value);
+}
+
+inline Json jsonOf(const TargetConfig& config) {
+  return Json::parse(ferrule::toJson(config));
 }
 
 inline Json toJson(const TensorSpec& spec) {

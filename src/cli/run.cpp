@@ -57,14 +57,15 @@ void build(const BuildCommand& command, bool asJson) {
   if (std::error_code absent; fs::equivalent(command.model, command.output, absent)) {
     detail::fail(ErrorCode::kInvalidArgument, "the engine would overwrite its model, {}", command.model.string());
   }
-  const Engine engine = ferrule::build(command.model, command.options);
+  BuildOptions options = command.options;
+  options.targets.assign(command.targets.begin(), command.targets.end());
+  const Engine engine = ferrule::build(command.model, options);
   engine.save(command.output);
   if (asJson) {
-    printJson(
-        {{"engine", command.output.string()}, {"bytes", engine.bytes().size()}, {"targets", command.options.targets}});
+    printJson({{"engine", command.output.string()}, {"bytes", engine.bytes().size()}, {"targets", command.targets}});
   } else {
     fmt::println("wrote {}: {} bytes, for {}", command.output.string(), engine.bytes().size(),
-                 fmt::join(command.options.targets, ", "));
+                 fmt::join(command.targets, ", "));
   }
 }
 

@@ -3,16 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "core/fail.hpp"
+#include "engine/plan.hpp"
 
 namespace ferrule::detail {
 namespace {
 
 size_t chooseTactic(const Definition& definition, const std::string& name, const transport::Device& device) {
   std::string others;
-  for (const size_t index : definition.tacticsFor(device)) {
+  for (const size_t index : definition.tacticsFor(Machine::of(device.info()))) {
     const std::string& candidate = definition.plan.tactics[index].name;
     if (name.empty() || candidate == name) return index;
     others += (others.empty() ? "; it has " : ", ") + candidate;
@@ -41,7 +41,8 @@ BoundOperator::BoundOperator(std::string label, std::shared_ptr<const Instance> 
   function_ = definition.code[chosen].run;
   if (definition.code[chosen].module == nullptr) return;
   const transport::KernelCode own = definition.kernelCode(chosen);
-  loadKernels(code != nullptr && !own.source.empty() && code->source == own.source ? *code : own);
+  const bool isReadier = code != nullptr && !own.source.empty() && code->source == own.source;
+  loadKernels(isReadier ? *code : own);
 }
 
 BoundOperator::BoundOperator(std::string label, Plan plan, transport::Device& device, const transport::KernelCode& code)
@@ -50,14 +51,8 @@ BoundOperator::BoundOperator(std::string label, Plan plan, transport::Device& de
 }
 
 void BoundOperator::loadKernels(const transport::KernelCode& code) {
-  module_ = &device_->module(code);
-  for (size_t launch = 0; launch < tactic().launches.size(); ++launch) {
-    try {
-      kernel(launch)->checkArgs(args(launch));
-    } catch (...) {
-      rethrowWith(ErrorCode::kPlugin, "kernel " + tactic().launches[launch].kernel + " of " + code.name);
-    }
-  }
+  module_ = device_->module(code);
+  checkLaunches(plan_, tactic(), *module_, code.name);
 }
 
 std::shared_ptr<const BoundOperator> BoundOperator::atRanks(std::span<const InputSignature> inputs) const {
@@ -71,21 +66,6 @@ std::shared_ptr<const BoundOperator> BoundOperator::atRanks(std::span<const Inpu
 
 std::unique_ptr<transport::Kernel> BoundOperator::kernel(size_t launch) const {
   return module_->kernel(tactic().launches[launch].kernel);
-}
-
-std::vector<transport::KernelArg> BoundOperator::args(size_t launch) const {
-  std::vector<transport::KernelArg> result;
-  for (const format::Arg& arg : tactic().launches[launch].args) {
-    DataType type = DataType::kNone;
-    if (arg.kind() == FERRULE_ARG_INPUT) type = fromOnnx(plan_.inputs[arg.index()].scalar_type);
-    if (arg.kind() == FERRULE_ARG_INT32) type = DataType::kInt32;
-    if (arg.kind() == FERRULE_ARG_INT64) type = DataType::kInt64;
-    if (arg.kind() == FERRULE_ARG_FLOAT32) type = DataType::kFloat32;
-    const bool isMemory = type == DataType::kNone;
-    const size_t size = isMemory ? sizeof(void*) : sizeOf(type);
-    result.push_back({std::bit_cast<uint32_t>(arg.real()), static_cast<uint32_t>(size), isMemory, isFloat(type)});
-  }
-  return result;
 }
 
 std::string labelOf(const std::string& node, const std::string& nameSpace, const std::string& op) {

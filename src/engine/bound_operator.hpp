@@ -34,8 +34,6 @@ class FERRULE_API BoundOperator {
   const void* self() const { return instance_->self(); }
 
   std::unique_ptr<transport::Kernel> kernel(size_t launch) const;
-  /// The sizes of a launch's arguments, with the floats filled in.
-  std::vector<transport::KernelArg> args(size_t launch) const;
 
  private:
   void loadKernels(const transport::KernelCode& code);
@@ -45,7 +43,7 @@ class FERRULE_API BoundOperator {
   Plan plan_;
   std::shared_ptr<transport::Device> device_;
   FerruleRun function_ = nullptr;
-  const transport::Module* module_ = nullptr;
+  std::shared_ptr<const transport::Module> module_;
 };
 
 FERRULE_API std::string labelOf(const std::string& node, const std::string& nameSpace, const std::string& op);

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "core/fail.hpp"
+#include "core/words.hpp"
 #include "engine/plan.hpp"
 
 namespace ferrule::detail {
@@ -53,8 +54,10 @@ FerruleStatus DefinitionBuilder::guarded(FerruleDefinition* self, const Body& bo
   });
 }
 
-DefinitionBuilder::DefinitionBuilder(std::span<const InputSignature> inputs) : FerruleDefinition{}, signature_(inputs) {
+DefinitionBuilder::DefinitionBuilder(std::span<const InputSignature> inputs, std::span<const Tensor> constants)
+    : FerruleDefinition{}, signature_(inputs) {
   using Self = DefinitionBuilder;
+  std::ranges::transform(constants, std::back_inserter(constants_), &Tensor::dlpack);
   while (!signature_.empty() && !signature_.back().present) signature_ = signature_.first(signature_.size() - 1);
   pool = &exprs_;
   workers = exprs_.workers().node();
@@ -132,6 +135,7 @@ FerruleInput DefinitionBuilder::addInput(const FerruleInputSpec& spec) {
          spec.types == FERRULE_TYPE_BIT(FERRULE_INT64) && isScalar ? "an integer" : namesOfTypes(spec.types),
          nameOf(given.type));
   }
+  if (index < std::ssize(constants_) && constants_[index].ndim >= 0) described.constant = &constants_[index];
   described.type = isScalar ? declared.scalar_type : declared.type;
   if (isScalar) {
     if (declared.scalar_type == FERRULE_INT64) described.value = exprs_.scalar(index).node();
@@ -178,6 +182,7 @@ void DefinitionBuilder::addTactic(const FerruleTactic& spec) {
   declared.name = name;
   declared.scheme = orEmpty(spec.scheme);
   declared.native = spec.run != nullptr;
+  if (spec.needs != nullptr) declared.needs = wordsOf(spec.needs);
   declared.workspace = idOf(spec.workspace != nullptr ? spec.workspace : Expr(0).in(exprs_), "a workspace");
   for (const FerruleExpr* value : std::span(spec.values, spec.valueCount)) {
     declared.values.push_back(idOf(value, "a tactic's value"));

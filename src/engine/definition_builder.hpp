@@ -15,7 +15,7 @@ namespace ferrule::detail {
 /// The host's side of an operator's `define`: it checks each declaration and collects them into a plan.
 class DefinitionBuilder : public FerruleDefinition {
  public:
-  explicit DefinitionBuilder(std::span<const InputSignature> inputs);
+  DefinitionBuilder(std::span<const InputSignature> inputs, std::span<const Tensor> constants);
 
   /// Throws the first error of any declaration, else `status`.
   Definition finish(FerruleStatus status);
@@ -31,6 +31,7 @@ class DefinitionBuilder : public FerruleDefinition {
   void addLaunch(const char* kernel, const FerruleLaunchParams& params, std::span<const FerruleArg> args);
 
   std::span<const InputSignature> signature_;
+  std::vector<DLTensor> constants_;
   ExprPool exprs_;
   Definition result_;
   std::exception_ptr firstError_;

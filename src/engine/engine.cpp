@@ -45,7 +45,9 @@ Engine loadFrom(const std::string& name, const LoadOptions& options, const Read&
   return recording(options.runtime.registry, [&] {
     try {
       auto file = std::make_shared<const detail::EngineFile>(read());
-      return Engine(std::make_shared<detail::LoadedEngine>(file, detail::makeRegistry(options.runtime), options));
+      const auto engine = std::make_shared<detail::LoadedEngine>(file, detail::makeRegistry(options.runtime));
+      engine->bind(detail::chooseTarget(file->description(), options.device), options);
+      return Engine(engine);
     } catch (...) {
       detail::rethrowWith(ErrorCode::kInvalidEngine, "cannot load " + name);
     }
@@ -61,7 +63,7 @@ const Tensor& NamedTensors::get(std::string_view name) const {
 }
 
 Context::Context(std::shared_ptr<const detail::LoadedEngine> engine)
-    : engine_(std::move(engine)), runner_(std::make_unique<detail::Runner>(*engine_->program)) {}
+    : engine_(std::move(engine)), runner_(std::make_unique<detail::Runner>(engine_->requireProgram())) {}
 
 Context::Context(Context&&) noexcept = default;
 
@@ -111,7 +113,8 @@ size_t Engine::outputIndex(std::string_view name) const {
 }
 
 const std::string& Engine::device() const {
-  return engine_->program->device->info().uri;
+  static const std::string kNone;
+  return engine_->program ? engine_->program->device->info().uri : kNone;
 }
 
 const PluginRegistry& Engine::registry() const {
@@ -127,11 +130,11 @@ void Engine::save(const std::filesystem::path& path) const {
 }
 
 NamedTensors Engine::run(const NamedTensors& inputs) const {
-  return runByName(*engine_, *engine_->idleRunners.borrow(*engine_->program), inputs, {}, nullptr);
+  return runByName(*engine_, *engine_->idleRunners.borrow(engine_->requireProgram()), inputs, {}, nullptr);
 }
 
 void Engine::run(std::span<const Tensor> inputs, std::span<Tensor> results) const {
-  engine_->run(*engine_->idleRunners.borrow(*engine_->program), inputs, {}, results, nullptr);
+  engine_->run(*engine_->idleRunners.borrow(engine_->requireProgram()), inputs, {}, results, nullptr);
 }
 
 Engine load(const std::filesystem::path& path, const LoadOptions& options) {

@@ -31,6 +31,8 @@ namespace ferrule::detail {
 
 using Plan = format::PlanT;
 
+inline const format::Limits kNoLimits(INT64_MAX, INT64_MAX);
+
 FERRULE_API std::vector<format::FieldT> storeFields(const Fields& fields);
 Fields restoreFields(const std::vector<format::FieldT>& stored);
 

@@ -46,7 +46,8 @@ StepInfo describeStep(const format::StepT& step, const std::string& device) {
 }
 
 TargetInfo describeTarget(const EngineFile& file, const format::TargetT& target) {
-  TargetInfo info{.device = target.device};
+  TargetInfo info{target.name, target.config, target.needs, target.device};
+  if (!target.processor.empty()) info.needs.insert(info.needs.begin(), target.processor);
   const detail::Graph graph = file.graph(target);
   const Schedule schedule = detail::makeSchedule(graph, target.unified_memory);
   const auto side = [&](bool onDevice) { return onDevice ? target.device : "cpu://"; };
@@ -76,7 +77,11 @@ TargetInfo describeTarget(const EngineFile& file, const format::TargetT& target)
         info.kernels.emplace_back(module.name, std::vector<std::string>(), module.architecture, module.oldest_driver);
     if (!module.source.empty()) kernel.forms.emplace_back("source");
     if (!module.ptx.empty()) kernel.forms.emplace_back("ptx");
-    if (module.binary >= 0) kernel.forms.emplace_back("binary");
+    if (module.binary < 0) continue;
+    kernel.forms.emplace_back(target.device.starts_with("cuda:") && module.architecture.starts_with("sm_") ? "cubin"
+                                                                                                           : "binary");
+    kernel.binaryOffset = file.segment(module.binary).data() - file.bytes().data();
+    kernel.binaryBytes = file.segment(module.binary).size();
   }
   return info;
 }

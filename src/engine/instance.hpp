@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/format.hpp"
+#include "engine/machine.hpp"
 #include "registry/resources.hpp"
 
 namespace ferrule::detail {
@@ -34,8 +35,8 @@ struct FERRULE_API Definition {
   };
 
   transport::KernelCode kernelCode(size_t tactic) const;
-  /// The tactics that can run on `device`, the default first.
-  std::vector<size_t> tacticsFor(const transport::Device& device) const;
+  /// The tactics that can run on `machine`, the default first. On the CPU, those written for it precede the portable.
+  std::vector<size_t> tacticsFor(const Machine& machine) const;
 
   Plan plan;
   std::vector<Code> code;
@@ -46,7 +47,8 @@ struct FERRULE_API Definition {
 /// An operator with its fields set. It keeps its library mapped.
 class FERRULE_API Instance {
  public:
-  Instance(CreatorHandle creator, const Fields& fields);
+  /// `constants` may have a tensor for each input that is a constant of the model.
+  Instance(CreatorHandle creator, const Fields& fields, std::vector<Tensor> constants = {});
   ~Instance();
   Instance(const Instance&) = delete;
   Instance& operator=(const Instance&) = delete;
@@ -59,8 +61,8 @@ class FERRULE_API Instance {
   /// Throws where the operator refuses these inputs. Thread-safe.
   Definition define(std::span<const InputSignature> inputs) const;
 
-  /// `constants` has an absent tensor for each input that is none. Call it once, before the first run.
-  void prepare(std::vector<Tensor> constants);
+  /// Call it once, before the first run, with the number of inputs that the operator declares.
+  void prepare(size_t inputCount);
 
  private:
   CreatorHandle creator_;

@@ -11,44 +11,11 @@
 namespace ferrule::detail {
 namespace {
 
-struct Choice {
-  const format::TargetT& target;
-  std::shared_ptr<transport::Device> device;
-};
-
-/// A target runs on any device of its scheme, since its kernels keep their portable forms; its own comes first.
-Choice chooseTarget(const format::EngineT& description, const std::string& wanted) {
-  const auto& targets = description.targets;
-  if (!wanted.empty()) {
-    const auto device = openTarget(wanted);
-    auto found = std::ranges::find(targets, device->info().uri, [](const auto& target) { return target->device; });
-    if (found == targets.end()) {
-      found = std::ranges::find(targets, device->info().scheme,
-                                [](const auto& target) { return transport::getUriScheme(target->device); });
-    }
-    if (found != targets.end()) return {**found, device};
-  }
-  std::string held;
-  for (const auto& target : targets) {
-    held += (held.empty() ? "" : ", ") + target->device;
-    if (!wanted.empty()) continue;
-    if (transport::isValidTransportUri(target->device)) return {*target, transport::openDevice(target->device)};
-    const auto others = transport::getTransportsForScheme(transport::getUriScheme(target->device).value_or(""));
-    if (!others.empty()) return {*target, transport::openDevice(others[0].uri)};
-  }
-  try {
-    if (wanted.empty()) transport::openDevice(targets[0]->device);
-  } catch (const Error& error) {
-    fail(ErrorCode::kDevice, "it was built for {}, and {}", held, error.what());
-  }
-  fail(ErrorCode::kDevice, "it was built for {}, not for {}", held, wanted);
-}
-
 /// Resolves one target's nodes and parts through the registry.
 class Binder {
  public:
-  Binder(const EngineFile& file, const Choice& choice, const PluginRegistry& registry, const LoadOptions& options)
-      : file_(file), target_(choice.target), device_(*choice.device), registry_(registry), options_(options) {}
+  Binder(const EngineFile& file, const TargetChoice& choice, const PluginRegistry& registry, const LoadOptions& options)
+      : file_(file), target_(*choice.target), device_(*choice.device), registry_(registry), options_(options) {}
 
   std::unique_ptr<Program> bind() const {
     Graph graph = file_.graph(target_);
@@ -58,7 +25,15 @@ class Binder {
       work.push_back({step.node ? bindNode(*step.node) : nullptr, step.part ? bindPart(*step.part) : nullptr});
       if (step.node) graph.steps[i].plan = &work.back().op->plan();
     }
-    return std::make_unique<Program>(std::move(graph), std::move(work), device_, options_.runtime.threads);
+    auto program = std::make_unique<Program>(std::move(graph), std::move(work), device_, options_.runtime.threads);
+    program->limits = target_.limits;
+    return program;
+  }
+
+  void bindPartsAlone() const {
+    for (const auto& step : target_.steps) {
+      if (step->part) bindPart(*step->part);
+    }
   }
 
  private:
@@ -83,15 +58,16 @@ class Binder {
     const std::string label = labelOf(node.name, node.plugin->name_space, node.plugin->name);
     transport::Device& device = node.on_device ? device_ : transport::hostDevice();
     const format::TacticT& tactic = node.plan->tactics[0];
-    const bool useFilesKernels = options_.allowCode && node.kernels >= 0;
+    const bool useFilesKernels =
+        options_.allowCode && node.kernels >= 0 && (node.on_device || target_.modules[node.kernels].binary >= 0);
     const auto code = useFilesKernels ? file_.kernelCode(target_.modules[node.kernels]) : transport::KernelCode();
     const bool needsPlugin = !useFilesKernels || tactic.native || node.rank_guessed;
     const CreatorHandle creator =
         needsPlugin ? require(*node.plugin, CreatorKind::kOperator, fmt::format("node {:?}", node.name)) : nullptr;
     try {
       if (!creator) return std::make_shared<BoundOperator>(label, *node.plan, device, code);
-      const auto instance = std::make_shared<Instance>(creator, restoreFields(node.fields));
-      instance->prepare(constantsOf(node));
+      const auto instance = std::make_shared<Instance>(creator, restoreFields(node.fields), constantsOf(node));
+      instance->prepare(node.inputs.size());
       std::vector<InputSignature> inputs;
       inputs.reserve(node.inputs.size());
       for (const auto& input : node.plan->inputs) inputs.push_back({input.type != 0, fromOnnx(input.type), input.rank});
@@ -171,11 +147,6 @@ void checkInput(const TensorSpec& spec, const format::PortT& port, const Tensor&
 
 }  // namespace
 
-std::shared_ptr<transport::Device> openTarget(const std::string& target) {
-  const auto device = transport::openDevice(target == "host" ? "cpu://" : target);
-  return device->isHost() ? transport::hostDevice().shared_from_this() : device;
-}
-
 std::shared_ptr<PluginRegistry> makeRegistry(const RuntimeOptions& options) {
   auto registry =
       std::make_shared<PluginRegistry>(options.registry != nullptr ? options.registry : &PluginRegistry::global());
@@ -185,18 +156,40 @@ std::shared_ptr<PluginRegistry> makeRegistry(const RuntimeOptions& options) {
   return registry;
 }
 
+void checkTarget(const EngineFile& file, const format::TargetT& target, const PluginRegistry& registry,
+                 const RuntimeOptions& runtime) {
+  const auto device = findDeviceFor(target);
+  const LoadOptions options{runtime};
+  const Binder binder(file, {&target, device ? device : transport::hostDevice().shared_from_this()}, registry, options);
+  if (!device) return binder.bindPartsAlone();
+  binder.bind();
+}
+
 LoadedEngine::LoadedEngine(std::shared_ptr<const EngineFile> engineFile,
-                           std::shared_ptr<const PluginRegistry> callersPlugins, const LoadOptions& options)
+                           std::shared_ptr<const PluginRegistry> callersPlugins)
     : file(std::move(engineFile)),
       inputs(file->specs(file->description().inputs)),
       outputs(file->specs(file->description().outputs)),
       plugins(std::move(callersPlugins)),
-      registry(plugins.get()) {
-  const Choice choice = chooseTarget(file->description(), options.device);
+      registry(plugins.get()) {}
+
+void LoadedEngine::bind(const TargetChoice& choice, const LoadOptions& options) {
   for (const format::LibraryT& library : file->description().libraries) {
     if (options.allowCode) registry.loadLibraryOrThrow(library.name, file->segment(library.image));
   }
   program = Binder(*file, choice, registry, options).bind();
+}
+
+const Program& LoadedEngine::requireProgram() const {
+  if (program) return *program;
+  return *recording(&registry, [&]() -> const Program* {
+    try {
+      chooseTarget(file->description(), "");
+    } catch (...) {
+      rethrowWith(ErrorCode::kDevice, "cannot run the engine");
+    }
+    fail(ErrorCode::kDevice, "cannot run the engine: its device appeared after it was built; load it again");
+  });
 }
 
 void LoadedEngine::run(Runner& runner, std::span<const Tensor> given, std::span<const Tensor> buffers,

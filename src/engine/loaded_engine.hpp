@@ -12,14 +12,16 @@
 #include "engine/engine_file.hpp"
 #include "engine/program.hpp"
 #include "engine/runner.hpp"
+#include "engine/target_choice.hpp"
 
 namespace ferrule::detail {
 
 /// A registry of an engine's or a builder's own, with `options.plugins` loaded.
 FERRULE_API std::shared_ptr<PluginRegistry> makeRegistry(const RuntimeOptions& options);
 
-/// "host", and any URI of the host's memory, is the CPU.
-FERRULE_API std::shared_ptr<transport::Device> openTarget(const std::string& target);
+/// Throws unless the target's delegate and, where its device is present, its kernels accept it.
+FERRULE_API void checkTarget(const EngineFile& file, const format::TargetT& target, const PluginRegistry& registry,
+                             const RuntimeOptions& runtime);
 
 /// Runs `body`, and passes an error that it throws to the registry's recorder as well.
 template <class Body>
@@ -34,8 +36,11 @@ auto recording(const PluginRegistry* registry, const Body& body) {
 
 /// One target of an engine file, with its nodes resolved. What `Engine` and its contexts share.
 struct FERRULE_API LoadedEngine {
-  LoadedEngine(std::shared_ptr<const EngineFile> engineFile, std::shared_ptr<const PluginRegistry> callersPlugins,
-               const LoadOptions& options);
+  LoadedEngine(std::shared_ptr<const EngineFile> engineFile, std::shared_ptr<const PluginRegistry> callersPlugins);
+
+  /// Called once; or never, for an engine that was built for other machines alone.
+  void bind(const TargetChoice& choice, const LoadOptions& options);
+  const Program& requireProgram() const;
 
   /// Checks `given` against the engine's inputs, and runs.
   void run(Runner& runner, std::span<const Tensor> given, std::span<const Tensor> buffers, std::span<Tensor> results,

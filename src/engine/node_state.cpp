@@ -9,6 +9,7 @@
 
 #include "core/fail.hpp"
 #include "core/numbers.hpp"
+#include "engine/target_choice.hpp"
 
 namespace ferrule::detail {
 namespace {
@@ -63,7 +64,7 @@ struct NodeState::NativeCall : FerruleCall {
   static FerruleStatus runLaunch(const FerruleCall* call, size_t index) {
     NodeState& node = *of(call).node;
     if (index >= node.launches_.size()) return "the tactic asked for a launch that it did not declare";
-    return catchStatus([&] { node.launch(index, *call, *of(call).queue); });
+    return catchStatus([&] { node.launch(index, *call, of(call).queue); });
   }
 
   template <bool Lock>
@@ -75,14 +76,15 @@ struct NodeState::NativeCall : FerruleCall {
   }
 };
 
-NodeState::NodeState(std::shared_ptr<const BoundOperator> op) {
+NodeState::NodeState(std::shared_ptr<const BoundOperator> op, const format::Limits& limits) : limits_(limits) {
   reset(std::move(op));
 }
 
 void NodeState::reset(std::shared_ptr<const BoundOperator> op) {
   std::vector<LaunchState> launches;
   launches.reserve(op->tactic().launches.size());
-  for (size_t i = 0; i < op->tactic().launches.size(); ++i) launches.push_back({op->kernel(i), {}, op->args(i)});
+  for (size_t i = 0; i < op->tactic().launches.size(); ++i)
+    launches.push_back({op->kernel(i), {}, argsOf(op->plan(), op->tactic().launches[i])});
   const Plan& plan = op->plan();
   inputs_.resize(plan.inputs.size());
   scalars_.resize(plan.inputs.size());
@@ -141,7 +143,7 @@ void NodeState::evaluate(Tensors inputs) {
   for (size_t i = 0; i < values_.size(); ++i) values_[i] = formulas_->get(tactic.values[i], "a value");
   for (size_t i = 0; i < launches_.size(); ++i) {
     LaunchState& state = launches_[i];
-    state.geometry = formulas_->geometry(tactic.launches[i], state.kernel->limits());
+    state.geometry = formulas_->geometry(tactic.launches[i], tighten(state.kernel->limits(), limits_));
     for (size_t k = 0; state.geometry.grid[0] != 0 && k < state.args.size(); ++k) {
       const format::Arg& arg = tactic.launches[i].args[k];
       if (arg.kind() == FERRULE_ARG_INT64) state.args[k].bits = formulas_->get(arg.index(), "a kernel's argument");
@@ -176,11 +178,11 @@ void NodeState::run(Tensors outputs, void* workspace, transport::Stream* stream,
         stream != nullptr ? stream->call(function, op_->self(), call) : function(op_->self(), &call);
     if (status != nullptr) fail(ErrorCode::kPlugin, "{}", status);
   } else {
-    for (size_t i = 0; i < launches_.size(); ++i) launch(i, call, *stream);
+    for (size_t i = 0; i < launches_.size(); ++i) launch(i, call, stream);
   }
 }
 
-void NodeState::launch(size_t index, const FerruleCall& call, transport::Stream& stream) {
+void NodeState::launch(size_t index, const FerruleCall& call, transport::Stream* stream) {
   LaunchState& state = launches_[index];
   if (state.geometry.grid[0] == 0) return;
   const auto& declared = op_->tactic().launches[index].args;
@@ -196,7 +198,8 @@ void NodeState::launch(size_t index, const FerruleCall& call, transport::Stream&
       state.args[k].bits = scalars_[which];
     }
   }
-  stream.launch(*state.kernel, state.geometry, state.args);
+  stream != nullptr ? stream->launch(*state.kernel, state.geometry, state.args)
+                    : state.kernel->runOnHost(state.geometry, state.args, call);
 }
 
 void NodeState::fetchReport(transport::Stream& stream) {

@@ -18,7 +18,8 @@ class NodeState {
  public:
   using Tensors = std::span<const Tensor* const>;
 
-  explicit NodeState(std::shared_ptr<const BoundOperator> op);
+  /// `limits` are the target's, and must outlive it.
+  NodeState(std::shared_ptr<const BoundOperator> op, const format::Limits& limits);
 
   const BoundOperator& op() const { return *op_; }
 
@@ -50,8 +51,9 @@ class NodeState {
 
   void reset(std::shared_ptr<const BoundOperator> op);
   void evaluate(Tensors inputs);
-  void launch(size_t index, const FerruleCall& call, transport::Stream& stream);
+  void launch(size_t index, const FerruleCall& call, transport::Stream* stream);
 
+  const format::Limits& limits_;
   std::shared_ptr<const BoundOperator> op_;
   std::optional<PlanValues> formulas_;
   std::vector<DLTensor> inputs_;

@@ -92,9 +92,8 @@ class Operator::State {
       : registry_(std::move(registry)),
         label_(qualifiedName(creator->nameSpace, creator->name)),
         tactic_(options.tactic),
-        threads_(options.runtime.threads),
-        constants_(options.constants) {
-    labelled([&] { instance_ = std::make_shared<detail::Instance>(creator, fields); });
+        threads_(options.runtime.threads) {
+    labelled([&] { instance_ = std::make_shared<detail::Instance>(creator, fields, options.constants); });
   }
 
   const PluginRegistry& registry() const { return *registry_; }
@@ -121,8 +120,7 @@ class Operator::State {
       const auto op = std::make_shared<detail::BoundOperator>(
           label_, instance_, variant.signature, tactic_,
           placed.onHost() ? transport::hostDevice() : *detail::deviceOf(placed));
-      constants_.resize(op->plan().inputs.size());
-      if (variants_.empty()) instance_->prepare(constants_);
+      if (variants_.empty()) instance_->prepare(op->plan().inputs.size());
       variant.program = detail::Program::single(op, {}, threads_);
     });
     variants_.splice(variants_.end(), added);
@@ -141,7 +139,6 @@ class Operator::State {
   std::string label_;
   std::string tactic_;
   int threads_;
-  std::vector<Tensor> constants_;
   std::shared_ptr<detail::Instance> instance_;
   std::mutex mutex_;
   std::list<Variant> variants_;

@@ -31,7 +31,7 @@ struct InputSpec : OperatorSchema::Input {
 
 /// Notes the inputs that `define` declares, also where it goes on to refuse them.
 struct Recorder : detail::DefinitionBuilder {
-  explicit Recorder(const Signature& signature) : DefinitionBuilder(signature), declare(input) {
+  explicit Recorder(const Signature& signature) : DefinitionBuilder(signature, {}), declare(input) {
     input = [](FerruleDefinition* self, const FerruleInputSpec* spec, FerruleInput* result) {
       auto& recorder = *static_cast<Recorder*>(self);
       const bool isScalar = (spec->flags & FERRULE_INPUT_SCALAR) != 0;

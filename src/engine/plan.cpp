@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "core/fail.hpp"
 
@@ -55,7 +56,9 @@ void validateOutputs(const Plan& plan) {
 void validateTactic(const Plan& plan, const format::TacticT& tactic) {
   const auto isFormula = [&](int32_t id) { return inRange(id, plan.formulas); };
   expect(isFormula(tactic.workspace) && std::ranges::all_of(tactic.values, isFormula), "a tactic's formula is missing");
-  expect(tactic.native || !tactic.launches.empty(), "a tactic has neither a function nor a launch");
+  const auto isInPlace = [](const format::PlanOutputT& output) { return output.alias >= 0; };
+  expect(tactic.native || !tactic.launches.empty() || std::ranges::all_of(plan.outputs, isInPlace),
+         "a tactic has neither a function nor a launch");
   for (const format::LaunchT& launch : tactic.launches) {
     expect(launch.params.size() == kLaunchParams && std::ranges::all_of(launch.params, isFormula),
            "a launch parameter is missing");
@@ -96,6 +99,32 @@ std::string formulaText(const Plan& plan, int32_t formula) {
   names.reserve(plan.inputs.size());
   for (const format::PlanInputT& input : plan.inputs) names.push_back(input.name);
   return toString(plan.formulas, formula, names);
+}
+
+std::vector<transport::KernelArg> argsOf(const Plan& plan, const format::LaunchT& launch) {
+  std::vector<transport::KernelArg> result;
+  for (const format::Arg& arg : launch.args) {
+    DataType type = DataType::kNone;
+    if (arg.kind() == FERRULE_ARG_INPUT) type = fromOnnx(plan.inputs[arg.index()].scalar_type);
+    if (arg.kind() == FERRULE_ARG_INT32) type = DataType::kInt32;
+    if (arg.kind() == FERRULE_ARG_INT64) type = DataType::kInt64;
+    if (arg.kind() == FERRULE_ARG_FLOAT32) type = DataType::kFloat32;
+    const bool isMemory = type == DataType::kNone;
+    const size_t size = isMemory ? sizeof(void*) : sizeOf(type);
+    result.push_back({std::bit_cast<uint32_t>(arg.real()), static_cast<uint32_t>(size), isMemory, isFloat(type)});
+  }
+  return result;
+}
+
+void checkLaunches(const Plan& plan, const format::TacticT& tactic, const transport::Module& module,
+                   const std::string& moduleName) {
+  for (const format::LaunchT& launch : tactic.launches) {
+    try {
+      module.kernel(launch.kernel)->checkArgs(argsOf(plan, launch));
+    } catch (...) {
+      rethrowWith(ErrorCode::kPlugin, "kernel " + launch.kernel + " of " + moduleName);
+    }
+  }
 }
 
 int64_t PlanValues::get(int32_t formula, const char* what, int64_t least, int64_t most) const {

@@ -16,6 +16,13 @@ void validate(const Plan& plan);
 
 FERRULE_API std::string formulaText(const Plan& plan, int32_t formula);
 
+/// The sizes of a launch's arguments, with the floats filled in.
+FERRULE_API std::vector<transport::KernelArg> argsOf(const Plan& plan, const format::LaunchT& launch);
+
+/// Throws unless `module` has each kernel that the tactic launches, with parameters that fit its arguments.
+FERRULE_API void checkLaunches(const Plan& plan, const format::TacticT& tactic, const transport::Module& module,
+                               const std::string& moduleName);
+
 /// A plan's formulas at one shape. In a build some values are not known: they read as -1 and pass every check.
 class FERRULE_API PlanValues {
  public:

@@ -28,6 +28,9 @@ struct FERRULE_API Program {
                                          const std::vector<Tensor>& constants, int threadCount);
 
   bool usesDevice() const { return !device->isHost(); }
+  const format::Limits& limitsOf(const BoundOperator& op) const {
+    return &op.device() == device.get() ? limits : kNoLimits;
+  }
 
   std::shared_ptr<transport::Device> device;
   Graph graph;
@@ -35,6 +38,7 @@ struct FERRULE_API Program {
   Schedule schedule;
   std::vector<Tensor> constants;  ///< By register.
   FerruleThreads threads;
+  format::Limits limits = kNoLimits;  ///< The target's, beside those of `device` itself.
 };
 
 }  // namespace ferrule::detail

@@ -35,7 +35,7 @@ Runner::Runner(const Program& program)
   for (size_t i = 0; i < registers_.size(); ++i) registers_[i].tensor = &program.constants[i];
   for (size_t i = 0; i < program.work.size(); ++i) {
     const auto& op = program.work[i].op;
-    nodes_.push_back(op ? std::make_unique<NodeState>(op) : nullptr);
+    nodes_.push_back(op ? std::make_unique<NodeState>(op, program.limitsOf(*op)) : nullptr);
     if (!op) delegateResults_[i].resize(program.graph.steps[i].outputs.size());
   }
 }

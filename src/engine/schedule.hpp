@@ -68,6 +68,6 @@ struct Schedule {
 
 /// Throws if a value is read before it is made, or made twice.
 /// With `sidesShare`, a copy between the sides may be a view, so its source lives as long as it does.
-Schedule makeSchedule(const Graph& graph, bool sidesShare);
+FERRULE_API Schedule makeSchedule(const Graph& graph, bool sidesShare);
 
 }  // namespace ferrule::detail

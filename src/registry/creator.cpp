@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
-#include <sstream>
 
 #include "core/fail.hpp"
+#include "core/words.hpp"
 #include "registry/resources.hpp"
 
 namespace ferrule {
@@ -78,11 +78,10 @@ CreatorHandle makeCreator(const FerruleCreator& abi, const char* nameSpace, cons
                   library,
                   &abi,
                   std::move(code)};
-  std::istringstream uris(abi.uris != nullptr ? abi.uris : "");
-  for (std::string uri; uris >> uri;) {
+  creator.uris = wordsOf(abi.uris != nullptr ? abi.uris : "");
+  for (const std::string& uri : creator.uris) {
     if (uri.find("://") == std::string::npos)
       fail(ErrorCode::kPlugin, "{} declares {:?}, which is no URI", describe(creator), uri);
-    creator.uris.push_back(uri);
   }
   if (creator.name.empty()) fail(ErrorCode::kInvalidArgument, "a creator's name is empty");
   const bool isOperator = abi.op != nullptr && abi.op->define != nullptr && abi.delegate == nullptr;

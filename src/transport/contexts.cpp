@@ -93,6 +93,11 @@ std::shared_ptr<Device> openDevice(DLDevice device) {
       "of DLPack type " + std::to_string(device.device_type) + ", number " + std::to_string(device.device_id), asked);
 }
 
+std::shared_ptr<Device> openTarget(const std::string& uri) {
+  const auto device = openDevice(uri == "host" ? "cpu://" : uri);
+  return device->isHost() ? hostDevice().shared_from_this() : device;
+}
+
 Device& hostDevice() {
   static Device& host = *openDevice("cpu://");
   return host;

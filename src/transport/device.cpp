@@ -9,7 +9,7 @@ namespace ferrule::transport {
 namespace {
 
 constexpr std::string_view kPrelude =
-#include "kernel_prelude.inc"
+#include "kernel.h.inc"
     ;
 
 std::array<uint64_t, 2> fingerprintOf(const KernelCode& code) {
@@ -22,12 +22,15 @@ std::array<uint64_t, 2> fingerprintOf(const KernelCode& code) {
 
 }  // namespace
 
-std::string withPrelude(const KernelCode& code) {
+std::string withLineMark(const KernelCode& code) {
   std::string name = code.name;
   std::erase_if(name, [](unsigned char c) { return c < ' ' || c == '"' || c == '\\' || c == '?'; });
   const size_t start = code.source.starts_with("\xEF\xBB\xBF") ? 3 : 0;
-  return "#line 1 \"ferrule/kernel.h\"\n" + std::string(kPrelude) + "#line 1 \"" + name + "\"\n" +
-         code.source.substr(start) + "\n";
+  return "#line 1 \"" + name + "\"\n" + code.source.substr(start) + "\n";
+}
+
+std::string withPrelude(const KernelCode& code) {
+  return "#line 1 \"ferrule/kernel.h\"\n" + std::string(kPrelude) + withLineMark(code);
 }
 
 void requireArgCount(size_t paramCount, std::span<const KernelArg> args) {
@@ -85,10 +88,6 @@ FerruleThreads Device::threads(int /*count*/) {
           }};
 }
 
-bool Device::accepts(const KernelCode& /*code*/) const {
-  return false;
-}
-
 KernelCode Device::compile(const KernelCode& code) {
   return code;
 }
@@ -97,12 +96,13 @@ std::unique_ptr<Module> Device::load(const KernelCode& code) {
   detail::fail(ErrorCode::kDevice, "{} cannot load the kernels of {}", info_.uri, code.name);
 }
 
-const Module& Device::module(const KernelCode& code) {
+std::shared_ptr<const Module> Device::module(const KernelCode& code) {
+  if (isHost() && code.binary.empty()) return load(code);  // It is the plugin's, which may be unloaded.
   requireUsable();
   const std::scoped_lock lock(nativeContextMutex(info_.uri), mutex_);
   auto& module = modules_[fingerprintOf(code)];
   if (!module) module = load(code);
-  return *module;
+  return module;
 }
 
 Tensor Device::empty(DataType type, const Shape& shape) {

@@ -191,9 +191,10 @@ std::optional<std::string> getUriScheme(const std::string& transportUri) {
   return std::ranges::all_of(scheme, isAllowed) ? std::optional(scheme) : std::nullopt;
 }
 
-KernelCode compileAhead(KernelCode code) {
-  for (Scheme* scheme : allSchemes()) code = scheme->plugin().compileAhead(code);
-  return code;
+TransportPlugin& getTransportPlugin(const std::string& scheme) {
+  const Scheme* found = detail::findScheme(scheme);
+  if (found == nullptr) detail::fail(ErrorCode::kDevice, "there is no transport for the scheme {:?}", scheme);
+  return found->plugin();
 }
 
 }  // namespace transport

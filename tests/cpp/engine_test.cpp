@@ -303,7 +303,7 @@ TEST_P(DeviceEngines, OneFileHoldsSeveralTargets) {
   const Engine onCpu = load(built.bytes(), {runtime, "cpu://"});
   EXPECT_THAT(valuesOf(onCpu.run({{"x", floats({1}).copyTo(uri)}}).get("y")), ElementsAre(3));
   EXPECT_THAT(errorOf(ErrorCode::kDevice, [&] { load(buildGraph(kAddBias).bytes(), {runtime, uri}); }),
-              HasSubstr("built for cpu://, not for " + uri));
+              HasSubstr("none of its targets runs on " + uri + "\n  the file holds cpu://\n"));
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 /// It is stricter than the driver. Its addresses cannot be read from the host, every call needs the context to be
 /// current, and a stream does nothing until it is waited for, so a missing copy or wait gives a wrong result. It
 /// cannot execute a cubin or PTX: it checks that the image has the kernel, and runs the kernel's portable source, which
-/// FAKE_CUDA_SOURCES lists, on OpenCL. FAKE_CUDA_REFUSE_PTX makes it a driver that is older than the PTX, and
-/// FAKE_CUDA_UUID gives its card a UUID, in hexadecimal.
+/// FAKE_CUDA_SOURCES lists, on OpenCL. FAKE_CUDA_REFUSE_PTX makes it a driver that is older than the PTX,
+/// FAKE_CUDA_UUID gives its card a UUID, in hexadecimal, and FAKE_CUDA_SM another architecture than 90.
 #define CL_TARGET_OPENCL_VERSION 200
 #include <CL/cl.h>
 
@@ -60,6 +60,11 @@ struct CUfunc_st {
 };
 
 namespace {
+
+int architecture() {
+  const char* given = std::getenv("FAKE_CUDA_SM");
+  return given != nullptr ? std::stoi(given) : 90;
+}
 
 constexpr CUdeviceptr kDeviceBit = CUdeviceptr{1} << 62;
 
@@ -231,8 +236,8 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
-  const std::map<CUdevice_attribute, int> h100{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
-                                               {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+  const std::map<CUdevice_attribute, int> h100{{CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, architecture() / 10},
+                                               {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, architecture() % 10},
                                                {CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, 0},
                                                {CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, 0x41},
                                                {CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, 0},
@@ -418,6 +423,8 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned /*coun
     const auto* bytes = static_cast<const char*>(image);
     const auto* elf = static_cast<const Elf64_Ehdr*>(image);
     if (std::strncmp(bytes, ELFMAG, SELFMAG) == 0) {
+      const auto builtFor = static_cast<int>(elf->e_flags >> 8 & 0xFF);
+      if (builtFor / 10 != architecture() / 10 || builtFor > architecture()) return CUDA_ERROR_NO_BINARY_FOR_GPU;
       return elf->e_machine == EM_CUDA ? give(module, &state.modules.emplace_back(std::string(bytes, elf->e_shoff)))
                                        : CUDA_ERROR_INVALID_IMAGE;
     }

@@ -128,7 +128,7 @@ struct Take {
   }
 };
 
-/// The sum and the maximum of each row, with a thread for each column. It has no CPU tactic.
+/// The sum and the maximum of each row, with a thread for each column. It has no native tactic.
 struct RowStats {
   static constexpr const char* kName = "zoo::RowStats";
 
@@ -236,6 +236,51 @@ struct Echo {
   }
 };
 
+/// Each thread of a three-dimensional launch writes its own place; with `waits`, after a barrier.
+struct Places {
+  static constexpr const char* kName = "zoo::Places";
+  int64_t waits = 0;
+
+  void fields(FieldList& field) { field("waits", waits); }
+
+  void define(Definition& op) const {
+    op.input("x", kFloat32);
+    const Output y = op.output("y", kInt32, {10, 12, 12});
+    op.kernels(kZooKernels);
+    op.launch(waits != 0 ? "placesAfterBarrier" : "places", {.grid = {3, 4, 5}, .block = {4, 3, 2}}, {y});
+  }
+};
+
+/// Adds 2 on a device that has what its first tactics need, and 1 on any other.
+struct Picky {
+  static constexpr const char* kName = "zoo::Picky";
+
+  void define(Definition& op) const {
+    const Input x = op.input("x", kFloat32);
+    const Output y = op.outputInPlace("y", x);
+    for (const TacticOptions& tactic : {TacticOptions{.name = "hopper", .needs = "sm_90"},
+                                        {.name = "sse4", .needs = "sse4.2 popcnt"},
+                                        {.name = "any"}}) {
+      op.kernels(kZooKernels, tactic);
+      for (int i = 0; i < (tactic.needs != nullptr ? 2 : 1); ++i)
+        op.launch("increment", {.grid = {x.count()}}, {y, x.count()});
+    }
+  }
+};
+
+/// Its kernel is ready PTX, for sm_80 and later.
+struct PtxOnly {
+  static constexpr const char* kName = "zoo::PtxOnly";
+  static constexpr FerruleModule kModule{"ready.ptx", nullptr,
+                                         ".version 8.0\n.target sm_80\n.visible .entry idle() { ret; }"};
+
+  void define(Definition& op) const {
+    op.outputInPlace("y", op.input("x", kFloat32));
+    op.kernels(kModule);
+    op.launch("idle", op.launchParams(), {});
+  }
+};
+
 /// Makes the mistake that its field names.
 struct Faulty {
   static constexpr const char* kName = "zoo::Faulty";
@@ -279,4 +324,4 @@ struct Faulty {
 
 }  // namespace
 
-FERRULE_PLUGIN_LIBRARY(Increment, Positives, Take, RowStats, Iota, AddSum, Racer, Echo, Faulty)
+FERRULE_PLUGIN_LIBRARY(Increment, Positives, Take, RowStats, Iota, AddSum, Racer, Echo, Places, Picky, PtxOnly, Faulty)

@@ -1,6 +1,7 @@
 import ctypes
 import mmap
 import os
+import shutil
 import subprocess
 import warnings
 from functools import cache
@@ -84,6 +85,12 @@ def run(*command, status=0, env=None, **options):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def program(name):
+    """A program of the system's, which .ci/run installs."""
+    assert shutil.which(name) or not os.environ.get("CI"), "in CI only a GPU may be absent"
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 def shared(name):

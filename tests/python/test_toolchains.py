@@ -13,14 +13,14 @@ KERNELS = sorted(path for folder in ("plugins", "examples", "tests") for path in
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda path: path.name)
 def test_nvrtc_compiles_every_kernel(kernel, tmp_path):
-    run("ferrule-embed", kernel, "kModule", tmp_path / "module.h")
-    assert ".visible .entry" in (tmp_path / "module.h").read_text()
+    run("ferrule-embed", kernel, tmp_path)
+    assert ".visible .entry" in (tmp_path / f"{kernel.name}.h").read_text()
 
 
 def test_a_kernels_error_points_at_the_authors_file_and_line(tmp_path):
     (tmp_path / "part.h").write_bytes(b"\xef\xbb\xbf#pragma once\r\n\r\nDEVICE_FUNCTION int f() { return first; }\r\n")
     (tmp_path / "my.kernel").write_text('#include "part.h"\nKERNEL k() { second; }')
-    errors = run("ferrule-embed", tmp_path / "my.kernel", "kModule", tmp_path / "module.h", status=1).stderr
+    errors = run("ferrule-embed", tmp_path / "my.kernel", tmp_path, status=1).stderr
     assert 'part.h(3): error: identifier "first"' in errors
     assert 'my.kernel(2): error: identifier "second"' in errors
 
@@ -29,7 +29,7 @@ def test_a_kernels_error_points_at_the_authors_file_and_line(tmp_path):
 def built_by_clang(tmp_path_factory):
     """The C++ example by Clang with libc++, where Ferrule itself is built by GCC with libstdc++."""
     folder = tmp_path_factory.mktemp("clang")
-    run("ferrule-embed", ROOT / "examples/scale/scale.kernel", "kScaleKernels", folder / "scale.kernel.h")
+    run("ferrule-embed", ROOT / "examples/scale/scale.kernel", folder)
     run(
         *(TOOLS / "bin/clang-22", "--driver-mode=g++", "-std=c++20", "-stdlib=libc++", "-shared", "-fPIC", "-O1"),
         *("-Wall", "-Werror", "-fvisibility=hidden", f"--sysroot={run('gcc', '-print-sysroot').stdout.strip()}"),
@@ -41,7 +41,7 @@ def built_by_clang(tmp_path_factory):
             f"-L{TOOLS}/lib",
             f"-Wl,-rpath,{TOOLS}/lib",
         ),
-        *(ROOT / "examples/scale/scale.cpp", "-o", folder / "libscale.so"),
+        *(ROOT / "examples/scale/scale.cpp", folder / "scale.kernel.cpp", "-o", folder / "libscale.so"),
     )
     return folder / "libscale.so"
 
@@ -86,9 +86,9 @@ def test_a_cuda_engine_holds_cubins_and_survives_a_driver_that_is_older_than_its
         cwd=tmp_path,
     )
     (kernels,) = json.loads(run("ferrule", "inspect", "--json", tmp_path / "e.fer").stdout)["targets"][0]["kernels"]
-    assert kernels == {
+    assert {key: value for key, value in kernels.items() if not key.startswith("binary_")} == {
         "name": "plain.kernel",
-        "forms": ["source", "ptx", "binary"],
+        "forms": ["source", "ptx", "cubin"],
         "architecture": "sm_90",
         "oldest_driver": "CUDA 13.0",
     }

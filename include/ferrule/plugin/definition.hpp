@@ -49,6 +49,8 @@ class Input {
   std::vector<Expr> shape() const { return {input_.shape, input_.shape + input_.rank}; }
   /// An int64 scalar's value.
   Expr value() const { return input_.value; }
+  /// The tensor, where it is a constant of the model; otherwise false.
+  TensorView constant() const { return TensorView(input_.constant != nullptr ? *input_.constant : kAbsent); }
   const FerruleInput& abi() const { return input_; }
 
   Expr count() const {
@@ -58,6 +60,8 @@ class Input {
   }
 
  private:
+  static constexpr DLTensor kAbsent{.ndim = -1};
+
   int checked(int axis) const {
     if (axis >= -rank() && axis < rank()) return axis < 0 ? axis + rank() : axis;
     throw std::out_of_range("input " + std::to_string(input_.index) + " has no axis " + std::to_string(axis));
@@ -113,6 +117,7 @@ struct TacticOptions {
   Expr workspace = 0;
   std::vector<Expr> values = {};          ///< For `Call::value`.
   const FerruleModule* module = nullptr;  ///< For `Call::launch`.
+  const char* needs = nullptr;            ///< Of the device: "sm_80", "avx2 fma".
 };
 
 /// Every call throws where it is refused, which makes the operator refuse the node.
@@ -139,8 +144,11 @@ class Definition {
   }
 
   /// An output that starts as `input`, in the same memory where nothing else needs it.
-  Output outputInPlace(const char* name, const Input& input) {
-    return declare(name, input.type(), input.shape(), &input.abi());
+  Output outputInPlace(const char* name, const Input& input) { return outputInPlace(name, input, input.shape()); }
+
+  /// The same, in another shape of as many elements.
+  Output outputInPlace(const char* name, const Input& input, const std::vector<Expr>& shape) {
+    return declare(name, input.type(), shape, &input.abi());
   }
 
   /// A dimension that the tactic reports when it runs.
@@ -228,8 +236,8 @@ class Definition {
     const char* name = options.name != nullptr ? options.name : options.scheme != nullptr ? options.scheme : "portable";
     if (own(options.workspace) == nullptr) throw std::invalid_argument("a workspace is a null or foreign expression");
     const auto values = own(options.values);
-    const FerruleTactic tactic{name,          options.scheme, run, options.module, own(options.workspace),
-                               values.data(), values.size()};
+    const FerruleTactic tactic{name,          options.scheme, run,          options.module, own(options.workspace),
+                               values.data(), values.size(),  options.needs};
     throwStatus(abi_->tactic(abi_, &tactic));
   }
 

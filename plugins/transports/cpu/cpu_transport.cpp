@@ -3,6 +3,7 @@
 #include <ferrule/host_stream.hpp>
 #include <ferrule/transport.hpp>
 
+#include "cpu_kernel.hpp"
 #include "thread_pool.hpp"
 
 namespace ferrule::cpu {
@@ -36,6 +37,8 @@ class CpuDevice final : public Device {
   }
 
  private:
+  std::unique_ptr<transport::Module> load(const KernelCode& code) override { return std::make_unique<Module>(code); }
+
   static int usableCores() {
     cpu_set_t cores{};
     // The call fails on a machine with more cores than the set holds.
@@ -50,11 +53,15 @@ class CpuTransport final : public TransportPlugin {
   void declare() const override { declareBackendHandlesScheme("BufferCpu", "cpu"); }
 
   std::vector<TransportInfo> discover() override {
-    return {{.uri = "cpu://", .scheme = "cpu", .name = "CPU", .identity = kHostIdentity}};
+    return {{.uri = "cpu://", .scheme = "cpu", .name = "CPU", .limits = kLimits, .identity = kHostIdentity}};
   }
 
   std::shared_ptr<Device> open(const TransportInfo& info, const std::shared_ptr<void>& /*context*/) override {
     return std::make_shared<CpuDevice>(info);
+  }
+
+  bool accepts(const FerruleModule& module, const std::string& /*architecture*/) const override {
+    return module.functions != nullptr;
   }
 };
 

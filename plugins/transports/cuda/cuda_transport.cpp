@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "architecture.hpp"
 #include "cuda_api.hpp"
 #include "cuda_kernel.hpp"
 #include "cuda_sharing.hpp"
@@ -61,19 +62,9 @@ class Device final : public transport::Device {
     return std::make_unique<Stream>(*this, context_.get(), static_cast<CUstream>(native));
   }
 
-  bool accepts(const KernelCode& code) const override {
-    return !code.source.empty() || !code.ptx.empty() || !code.binary.empty();
-  }
-
   KernelCode compile(const KernelCode& code) override {
     const Nvrtc* compiler = code.source.empty() ? nullptr : driversCompiler();
-    if (compiler == nullptr) return code;
-    return {code.name,
-            code.source,
-            code.ptx.empty() ? compiler->toPtx(code) : code.ptx,
-            compiler->toCubin(code, info().architecture),
-            info().architecture,
-            "CUDA " + std::to_string(std::min(driverMajor(), CUDA_VERSION / 1000)) + ".0"};
+    return compiler != nullptr ? compiler->compileFor(code, info().architecture) : code;
   }
 
  private:
@@ -166,10 +157,17 @@ class Transport final : public transport::TransportPlugin {
     return std::nullopt;
   }
 
-  KernelCode compileAhead(const KernelCode& code) override {
-    KernelCode compiled = code;
-    if (const Nvrtc* compiler = Nvrtc::find(CUDA_VERSION / 1000)) compiled.ptx = compiler->toPtx(code);
-    return compiled;
+  bool accepts(const FerruleModule& module, const std::string& architecture) const override {
+    return canLoad(module, architecture);
+  }
+
+  bool runs(const std::string& architecture, const std::string& builtFor) const override {
+    return canRun(architecture, builtFor);
+  }
+
+  KernelCode compileAhead(const KernelCode& code, const std::string& architecture) override {
+    const Nvrtc* compiler = code.source.empty() ? nullptr : Nvrtc::find(CUDA_VERSION / 1000);
+    return compiler != nullptr ? compiler->compileFor(code, architecture) : code;
   }
 
  private:

@@ -3,9 +3,6 @@
 #include <ferrule/error.hpp>
 #include <ferrule/log.hpp>
 
-#include <map>
-#include <mutex>
-
 namespace ferrule::cuda {
 
 const Nvrtc* Nvrtc::find(int major) {
@@ -27,7 +24,18 @@ std::string Nvrtc::toPtx(const transport::KernelCode& code) const {
 }
 
 std::string Nvrtc::toCubin(const transport::KernelCode& code, const std::string& architecture) const {
-  return compile(code, architecture, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  const std::scoped_lock lock(mutex_);
+  std::string& cubin = cubins_[{architecture, code.source}];
+  if (cubin.empty()) cubin = compile(code, architecture, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  return cubin;
+}
+
+transport::KernelCode Nvrtc::compileFor(transport::KernelCode code, const std::string& architecture) const {
+  if (code.ptx.empty()) code.ptx = toPtx(code);
+  if (!architecture.empty()) code.binary = toCubin(code, architecture);
+  code.architecture = code.binary.empty() ? "" : architecture;
+  code.oldestDriver = "CUDA " + std::to_string(major_) + ".0";
+  return code;
 }
 
 std::string Nvrtc::compile(const transport::KernelCode& code, const std::string& architecture,

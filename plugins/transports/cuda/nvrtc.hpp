@@ -4,7 +4,10 @@
 #include <ferrule/device.hpp>
 #include <ferrule/shared_object.hpp>
 
+#include <map>
+#include <mutex>
 #include <string>
+#include <utility>
 
 namespace ferrule::cuda {
 
@@ -18,13 +21,18 @@ class Nvrtc {
   std::string toPtx(const transport::KernelCode& code) const;
   /// `architecture` is like "sm_90". Empty for a GPU that is newer than this compiler.
   std::string toCubin(const transport::KernelCode& code, const std::string& architecture) const;
+  /// `code` with PTX, and with a cubin if `architecture` is not empty.
+  transport::KernelCode compileFor(transport::KernelCode code, const std::string& architecture) const;
 
  private:
-  explicit Nvrtc(int major) : library_(SharedObject::driver("libnvrtc.so." + std::to_string(major))) {}
+  explicit Nvrtc(int major) : major_(major), library_(SharedObject::driver("libnvrtc.so." + std::to_string(major))) {}
 
   std::string compile(const transport::KernelCode& code, const std::string& architecture,
                       decltype(&::nvrtcGetPTXSize) getSize, decltype(&::nvrtcGetPTX) get) const;
 
+  int major_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::pair<std::string, std::string>, std::string> cubins_;  ///< By architecture and source.
   SharedObject library_;
   // NOLINTBEGIN(readability-identifier-naming)
   FERRULE_IMPORT(library_, nvrtcCompileProgram);

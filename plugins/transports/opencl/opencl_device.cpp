@@ -110,7 +110,7 @@ Owned<cl_command_queue> Device::retain(cl_command_queue queue) const {
 }
 
 transport::KernelCode Device::compile(const transport::KernelCode& code) {
-  const std::string binary = static_cast<const Module&>(module(code)).binary();
+  const std::string binary = static_cast<const Module&>(*module(code)).binary();
   return {code.name, code.source,         {},
           binary,    info().architecture, queryText(api().clGetDeviceInfo, id_, CL_DRIVER_VERSION)};
 }

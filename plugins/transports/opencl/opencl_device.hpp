@@ -23,7 +23,6 @@ class Device final : public transport::Device {
   MemoryPointer allocate(size_t bytes) override;
   MemoryPointer share(const MemoryPointer& from, std::string& whyNot) override;
   std::unique_ptr<transport::Stream> createStream(void* native) override;
-  bool accepts(const transport::KernelCode& code) const override { return !code.source.empty(); }
   transport::KernelCode compile(const transport::KernelCode& code) override;
 
  private:

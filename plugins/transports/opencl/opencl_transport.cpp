@@ -86,6 +86,10 @@ class Transport final : public transport::TransportPlugin {
     return found != ids_.end() ? std::optional<size_t>(found - ids_.begin()) : std::nullopt;
   }
 
+  bool accepts(const FerruleModule& module, const std::string& /*architecture*/) const override {
+    return module.source != nullptr;
+  }
+
  private:
   TransportInfo describe(cl_device_id id, const std::string& uri) const {
     const auto query = api().clGetDeviceInfo;

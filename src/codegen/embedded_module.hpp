@@ -1,0 +1,23 @@
+/// A portable kernel's file as the sources that put it into a plugin library.
+#pragma once
+
+#include <ferrule/device.hpp>
+
+#include <filesystem>
+#include <set>
+#include <string>
+
+namespace ferrule::detail {
+
+/// The file's kernels, with PTX where NVRTC is at hand. Devices' compilers have no include path, so each
+/// `#include "file"` is put in its place, once. `read` receives every file that was read.
+FERRULE_API transport::KernelCode readKernels(const std::filesystem::path& path, std::set<std::filesystem::path>& read);
+
+/// "my_op.kernel" has the module "kMyOpKernels".
+FERRULE_API std::string moduleVariableOf(const std::filesystem::path& path);
+
+/// Writes NAME.h, a C header that defines the FerruleModule, and NAME.cpp, with its code for the CPU, where NAME is the
+/// name of the kernels' file.
+FERRULE_API void writeEmbeddedModule(const transport::KernelCode& code, const std::filesystem::path& folder);
+
+}  // namespace ferrule::detail
