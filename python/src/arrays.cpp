@@ -1,5 +1,7 @@
 #include "arrays.hpp"
 
+#include "bindings.hpp"
+
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string_view.h>
 #include <ferrule/error.hpp>
@@ -150,7 +152,7 @@ Tensor toTensor(nb::handle array, const ImportOptions& options) try {
   refuse(options, error.what());
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_ValueError)) throw;
-  refuse(options, nb::str(error.value()).c_str());
+  refuse(options, textOf(error.value()));
 }
 
 nb::object toNumpy(const Tensor& tensor) {

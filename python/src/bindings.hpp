@@ -4,6 +4,9 @@
 #include <nanobind/nanobind.h>
 #include <ferrule/tensor.hpp>
 
+#include <string>
+#include <string_view>
+
 namespace ferrule::python {
 
 namespace nb = nanobind;
@@ -12,6 +15,10 @@ void bindOperator(nb::module_& module);
 void bindTargets(nb::module_& module);
 void bindTensor(nb::module_& module);
 void bindTransports(nb::module_& module);
+
+/// A model's names need not be UTF-8, so their other bytes pass as surrogates, as those of files' names do.
+nb::str strOf(std::string_view name);
+std::string textOf(nb::handle object);
 
 /// With None for a dimension that is not known.
 nb::tuple tupleOf(const Shape& shape);

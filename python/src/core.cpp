@@ -20,10 +20,7 @@ void forEachItem(nb::handle mapping, const char* role, const Visit& visit) {
   }
   const auto items =
       nb::borrow<nb::dict>(nb::isinstance<nb::dict>(mapping) ? nb::borrow(mapping) : nb::dict().type()(mapping));
-  for (const auto [key, array] : items) {
-    const nb::str name(key);
-    visit(std::string_view(name.c_str()), array);
-  }
+  for (const auto [key, array] : items) visit(textOf(key), array);
 }
 
 /// One call's arrays as tensors by position, and its results as arrays again.
@@ -51,7 +48,7 @@ class EngineCall {
   nb::dict finish() const {
     nb::dict named;
     for (size_t i = 0; i < results.size(); ++i) {
-      named[engine_.outputs()[i].name.c_str()] =
+      named[strOf(engine_.outputs()[i].name)] =
           kind_.convert(results[i], arrays_.empty() ? nb::handle() : nb::handle(arrays_[i]));
     }
     return named;
@@ -89,7 +86,7 @@ void bindEngine(nb::module_& module) {
     const nb::object make = nb::module_::import_("ferrule._arrays").attr("TensorSpec");
     nb::dict named;
     for (const auto& [name, type, shape] : specs)
-      named[name.c_str()] = make(nameOf(type), shape ? nb::object(tupleOf(*shape)) : nb::none());
+      named[strOf(name)] = make(nameOf(type), shape ? nb::object(tupleOf(*shape)) : nb::none());
     return named;
   };
   nb::class_<SharedContext>(module, "Context", "The buffers and the stream of one thread's runs.")
@@ -152,6 +149,24 @@ void raiseInPython(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 }  // namespace
+
+nb::str strOf(std::string_view name) {
+  PyObject* text = PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "surrogateescape");
+  if (text == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(text);
+}
+
+std::string textOf(nb::handle object) {
+  const nb::str text(object);
+  Py_ssize_t size = 0;
+  if (const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return {bytes, static_cast<size_t>(size)};
+  PyErr_Clear();
+  const auto escaped = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
+  if (escaped.is_valid()) return {escaped.c_str(), escaped.size()};
+  PyErr_Clear();
+  return nb::repr(text).c_str();
+}
+
 }  // namespace ferrule::python
 
 NB_MODULE(_core, module) {

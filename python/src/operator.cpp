@@ -75,7 +75,7 @@ PyObject* vectorcall(PyObject* self, PyObject* const* args, size_t flags, PyObje
   nb::handle out = Py_None;
   nb::handle stream = Py_None;
   for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
-    const std::string_view name = nb::borrow<nb::str>(PyTuple_GET_ITEM(keywords, i)).c_str();
+    const std::string name = textOf(PyTuple_GET_ITEM(keywords, i));
     if (name != "out" && name != "stream") {
       throw Error(ErrorCode::kInvalidArgument,
                   "a call takes its inputs by position, and the keywords out and stream, not " + std::string(name));

@@ -36,9 +36,9 @@ DataType typeOf(nb::handle dtype) {
                            ? nb::str(dtype)
                            : nb::str(nb::module_::import_("numpy").attr("dtype")(dtype).attr("name"));
   for (int32_t code = 1; code <= FERRULE_BFLOAT16; ++code) {
-    if (fromOnnx(code) != DataType::kNone && nameOf(fromOnnx(code)) == name.c_str()) return fromOnnx(code);
+    if (fromOnnx(code) != DataType::kNone && nameOf(fromOnnx(code)) == textOf(name)) return fromOnnx(code);
   }
-  throw Error(ErrorCode::kInvalidArgument, std::string("there is no element type \"") + name.c_str() + "\"");
+  throw Error(ErrorCode::kInvalidArgument, std::string("there is no element type \"") + textOf(name) + "\"");
 }
 
 Transfer transferOf(std::optional<bool> copy) {

@@ -12,7 +12,7 @@ std::string cpuSourceOf(const transport::KernelCode& code, const KernelNames& ke
   std::string functions;
   for (const auto& [name, hasBarrier] : kernels) {
     names.push_back(name);
-    absent += fmt::format("constexpr decltype(nullptr) {} = nullptr;\n", name);
+    absent += fmt::format("[[maybe_unused]] constexpr decltype(nullptr) {} = nullptr;\n", name);
     functions += fmt::format("    FerruleKernel<source::{}, {}>::kFunction,\n", name, hasBarrier);
   }
   return fmt::format(R"(#include "ferrule/kernel_cpu.h"

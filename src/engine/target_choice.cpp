@@ -62,7 +62,7 @@ const format::TargetT* bestFor(const format::EngineT& description, const Transpo
     held += fmt::format("\n  the file holds {}", target->name);
     if (devices.empty()) {
       const auto reasons = transport::getAbsentSchemes();
-      held += fmt::format(", which needs a {} device ({})", scheme,
+      held += fmt::format(", and there is no {} device ({})", scheme,
                           reasons.contains(scheme) ? reasons.at(scheme) : "no such transport is loaded");
     } else if (const auto lacking = shortfall(*target, devices[0]); !lacking.empty()) {
       held += fmt::format(", which needs {}", fmt::join(lacking, ", "));

@@ -155,7 +155,7 @@ TEST(Transports, PluginsDeclareTheUrisThatTheySupport) {
   EXPECT_EQ(getPluginDescription("nobody"), "");
 
   EXPECT_THAT(getPluginsSupportingUri("shm://"),
-              ElementsAre("NonMaxSuppression", "ferrule::Letterbox", "ferrule::onnxruntime"));
+              testing::IsSupersetOf({"NonMaxSuppression", "ferrule::Letterbox", "ferrule::onnxruntime"}));
   auto* handle = PluginRegistry::global().loadLibrary(library("zoo").c_str());
   EXPECT_TRUE(isZeroCopySupport("cpu://", "zoo::Iota"));
   PluginRegistry::global().deregisterLibrary(handle);

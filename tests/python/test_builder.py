@@ -252,7 +252,7 @@ def test_a_standard_node_that_the_operator_refuses_goes_to_the_delegate():
             ferrule.InvalidModelError,
             "as int32, but it is float32",
         ),
-        ("(float[1, 2] x) => (float[1, 2] y) { y = zoo.RowStats(x) }", {}, ferrule.Error, "has no tactic for cpu://"),
+        ("(float[1, 2] x) => (float[1, 2] y) { y = zoo.PtxOnly(x) }", {}, ferrule.Error, "has no tactic for cpu://"),
         ("(string[N] x) => (string[N] y) { y = Identity(x) }", {}, ferrule.InvalidModelError, "element type STRING"),
         (ADD_BIAS, {"target": "cuda://77"}, ferrule.DeviceError, 'no device "cuda://77".* has cpu://'),
         (ADD_BIAS, {"shapes": {"z": (1,)}}, ferrule.InvalidArgumentError, 'no input; the inputs are "x"'),

@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from support import BUILD, ROOT, run
+from support import BUILD, ROOT, program, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
@@ -35,6 +35,8 @@ def test_an_example_runs(source, language, text, tmp_path):
     (tmp_path / "build").mkdir()
     for link in BUILD, ROOT / "examples", ROOT / "include", ROOT / ".dev":
         (tmp_path / link.relative_to(ROOT)).symlink_to(link)
+    for name in re.findall(r"^(arm-none-eabi-gcc|qemu-\S+)", text, re.MULTILINE):
+        program(name)
     python = ROOT / ".dev/torch/bin/python" if needs_torch(source, language, text) else sys.executable
     done = run(*([python, "-c"] if language == "python" else ["bash", "-ec"]), text, cwd=tmp_path)
     assert "Traceback" not in done.stderr

@@ -95,10 +95,18 @@ def test_an_altered_engine_with_a_right_checksum_is_refused_or_runs():
         altered[at] ^= (1, 0x80, 0xFF, 4)[at % 7 % 4]
         try:
             outcomes.add(len(ferrule.load(with_right_checksum(altered), plugins=ZOO).run({"x": floats(1, 2)})))
-        except (ferrule.Error, UnicodeDecodeError) as error:
+        except ferrule.Error as error:
             outcomes.add(type(error))
     assert {1, ferrule.InvalidEngineError} <= outcomes
-    assert UnicodeDecodeError not in outcomes
+
+
+def test_names_that_are_not_utf8_pass_as_file_names_do():
+    proto = model("(float[N] in_) => (float[N] out_) { out_ = c.AddBias(in_) }").SerializeToString()
+    engine = build(proto.replace(b"in_", b"in\xe9").replace(b"out_", b"out\xff"))
+    assert list(engine.inputs) == ["in\udce9"]
+    assert engine.run({"in\udce9": [1]})["out\udcff"].tolist() == [2]
+    with pytest.raises(ferrule.InvalidArgumentError, match="no input"):
+        engine.run({"\ud800": [1]})
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path):

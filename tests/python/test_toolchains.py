@@ -99,7 +99,7 @@ def test_a_cuda_engine_holds_cubins_and_survives_a_driver_that_is_older_than_its
 def test_a_missing_driver_removes_only_its_own_devices(tmp_path):
     build("(float[N] x) => (float[N] y) { y = c.AddBias(x) }", target="opencl://0-0").save(tmp_path / "e.fer")
     done = run("ferrule", "run", tmp_path / "e.fer", env={"OCL_ICD_VENDORS": str(tmp_path)}, status=1)
-    assert "(no OpenCL driver offers a device); this machine has cpu://" in done.stderr
+    assert "(no OpenCL driver offers a device)\n  this machine has cpu://" in done.stderr
 
 
 @pytest.mark.long

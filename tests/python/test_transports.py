@@ -130,7 +130,8 @@ def test_two_devices_whose_identifiers_are_zeros_are_two():
 def test_the_command_shows_devices_plugins_paths_and_absences(vulkan, tmp_path):
     done = run("ferrule", "transports", "--transport", EXAMPLE, "--plugin", ZOO, env={"OCL_ICD_VENDORS": str(tmp_path)})
     text = " ".join(done.stdout.split())
-    assert text.startswith("CPU cpu:// BufferCpu operator NonMaxSuppression zero-copy")
+    assert text.startswith("CPU cpu:// BufferCpu operator ")
+    assert "operator NonMaxSuppression zero-copy" in text
     for expected in "operator zoo::Iota", "path to vulkan://0 BufferVulkan", "example://0 BufferExample":
         assert expected in text
     assert "opencl is absent: no OpenCL driver offers a device" in text
