@@ -48,7 +48,8 @@ void toPlanes(const float* from, int64_t depth, int64_t channels, int64_t pixels
 /// Starts to bring `count` elements into the cache.
 inline void prefetch(FloatPointer first, int64_t count) {
   const auto* bytes = static_cast<const std::byte*>(first.data);
-  for (int64_t at = 0; at < count * first.elementBytes(); at += 64) hwy::Prefetch(bytes + at);
+  const auto intoLine = static_cast<int64_t>(reinterpret_cast<uintptr_t>(bytes) % 64);
+  for (int64_t at = -intoLine; at < count * first.elementBytes(); at += 64) hwy::Prefetch(bytes + at);
 }
 
 /// For a count of bytes, as a formula or a number: so many that what follows them starts a cache line.

@@ -34,7 +34,7 @@ const float* gather(FloatPointer input, const AttentionRows& rows, int64_t lengt
   if (rows.step == 1) return asFloat32(input + rows.first * length, rows.count * length, scratch);
   for (int64_t i = 0; i < rows.count; ++i) {
     convert(input + (rows.first + i * rows.step) * length, length, scratch + i * length);
-    prefetch(input + (rows.first + (rows.count + i) * rows.step) * length, length + 15);
+    prefetch(input + (rows.first + (rows.count + i) * rows.step) * length, length);
   }
   return scratch;
 }
@@ -155,7 +155,7 @@ Pixels pixelsFor(const plugin::TensorView& value, const Layout& layout, const At
   if (rows.step == 1) return {image.data, pitch, depth};
   const FloatPointer head = image + rows.first % value.dim(2) * depth;
   for (int64_t pixel = 0, count = value.dim(1); pixel < count; ++pixel) {
-    prefetch(head + (pixel + kPixelsAhead) * pitch, depth + 15);
+    prefetch(head + (pixel + kPixelsAhead) * pitch, depth);
     std::memcpy(copy + pixel * layout.pixelBytes, (head + pixel * pitch).data, depth * head.elementBytes());
   }
   return {copy, layout.pixelBytes / head.elementBytes(), 0};

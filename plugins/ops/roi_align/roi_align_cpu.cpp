@@ -4,6 +4,7 @@
 #include "roi_align_cpu.hpp"
 
 #include <atomic>
+#include <cstring>
 #include <span>
 #include <tuple>
 
@@ -45,13 +46,14 @@ void makePlan(const Round& round, int64_t position, int64_t worker) {
   plan = {axisOf(round.call, round.style, roi, 1), axisOf(round.call, round.style, roi, 0),
           std::span(terms, layout.across), std::span(terms + layout.across, layout.down),
           std::span(reinterpret_cast<int32_t*>(terms + layout.across + layout.down), layout.rows)};
-  completePlan(plan, round.style, round.scratch<uint32_t>(worker, layout.tileListAt));
+  completePlan(plan, round.style, round.scratch<uint32_t>(worker, layout.stretchesAt));
 }
 
-/// The tiles that the boxes from `first` up to `end` read, in order.
-std::span<const int32_t> listTiles(const Round& round, int64_t first, int64_t end, int64_t worker) {
+/// The pixels that the boxes from `first` up to `end` read, in order.
+std::span<const Stretch> listStretches(const Round& round, int64_t first, int64_t end, int64_t worker) {
+  constexpr int64_t kFloatsPerStretch = 512;
   auto* marks = round.scratch<uint8_t>(worker, round.layout.marksAt);
-  std::fill_n(marks, round.layout.tiles, 0);
+  std::fill_n(marks, round.layout.tiles + 1, 0);
   for (int64_t position = first; position < end; ++position) {
     const RoiPlan& plan = round.plan(position);
     const bool isSparse = plan.lastColumn - plan.firstColumn > 2 * Layout::kTile * std::ssize(plan.across);
@@ -67,21 +69,27 @@ std::span<const int32_t> listTiles(const Round& round, int64_t first, int64_t en
       }
     }
   }
-  auto* tiles = round.scratch<int32_t>(worker, round.layout.tileListAt);
+
+  const int64_t area = round.call.input(0).dim(2) * round.call.input(0).dim(3);
+  const int64_t longest = kFloatsPerStretch / Layout::kTile / round.layout.depth;
+  auto* stretches = round.scratch<Stretch>(worker, round.layout.stretchesAt);
   size_t count = 0;
-  for (int32_t tile = 0; tile < round.layout.tiles; ++tile) {
-    tiles[count] = tile;
-    count += marks[tile];
+  const uint8_t* mark = marks;
+  while (const auto* start = static_cast<const uint8_t*>(std::memchr(mark, 1, marks + round.layout.tiles - mark))) {
+    mark = start;
+    while (*mark != 0 && mark < start + longest) ++mark;
+    const int64_t pixel = (start - marks) * Layout::kTile;
+    const int64_t pixels = std::min((mark - start) * Layout::kTile, area - pixel);
+    stretches[count++] = {static_cast<int32_t>(pixel), static_cast<int32_t>(pixels)};
   }
-  return {tiles, count};
+  return {stretches, count};
 }
 
-void poolRun(const Round& round, int64_t first, int64_t end, std::span<const int32_t> tiles, int64_t channel,
+void poolRun(const Round& round, int64_t first, int64_t end, std::span<const Stretch> stretches, int64_t channel,
              int64_t worker) {
-  constexpr size_t kTilesAhead = 8;
+  constexpr size_t kStretchesAhead = 4;
   constexpr int64_t kResultsAhead = 4096;
   const Layout& layout = round.layout;
-  const size_t tilesAtOnce = kMostDepth / layout.depth;
   const plugin::TensorView x = round.call.input(0);
   const int64_t area = x.dim(2) * x.dim(3);
   const int64_t binCount = round.style.outputHeight * round.style.outputWidth;
@@ -95,16 +103,10 @@ void poolRun(const Round& round, int64_t first, int64_t end, std::span<const int
   for (int64_t position = first; position < end; ++position) {
     const RoiPlan& plan = round.plan(position);
     const FloatPointer target = results + round.keys[position].index * x.dim(1) * binCount;
-    while (next < tiles.size() && tiles[next] * Layout::kTile <= plan.lastPixel) {
-      // Consecutive tiles are turned together, up to a fixed number of bytes.
-      const size_t last = std::min(next + tilesAtOnce, tiles.size());
-      const int64_t pixel = tiles[next] * Layout::kTile;
-      do {
-        const FloatPointer ahead = planes + tiles[std::min(next + kTilesAhead, tiles.size() - 1)] * Layout::kTile;
-        for (int64_t c = 0; c < channels; ++c) prefetch(ahead + c * area, 1);
-        ++next;
-      } while (next < last && tiles[next] == tiles[next - 1] + 1);
-      const int64_t pixels = std::min((tiles[next - 1] + 1) * Layout::kTile, area) - pixel;
+    for (; next < stretches.size() && stretches[next].first <= plan.lastPixel; ++next) {
+      const Stretch ahead = stretches[std::min(next + kStretchesAhead, stretches.size() - 1)];
+      for (int64_t c = 0; c < channels; ++c) prefetch(planes + (c * area + ahead.first), ahead.count);
+      const auto [pixel, pixels] = stretches[next];
       toChannelsLast(planes + pixel, area, channels, pixels, slice + pixel * layout.depth, layout.depth);
     }
     prefetch(target, std::min(channels * binCount, kResultsAhead));
@@ -137,12 +139,12 @@ void poolRound(const Round& round) {
   std::atomic<int64_t> nextTask = 0;
   round.call.parallelFor(layout.workers, [&](int64_t worker, int /*thread*/) {
     int64_t listed = -1;
-    std::span<const int32_t> tiles;
+    std::span<const Stretch> stretches;
     for (int64_t task = nextTask++; task < runCount * slices; task = nextTask++) {
       const int64_t run = task / slices;
-      if (run != listed) tiles = listTiles(round, runs[run], runs[run + 1], worker);
+      if (run != listed) stretches = listStretches(round, runs[run], runs[run + 1], worker);
       listed = run;
-      poolRun(round, runs[run], runs[run + 1], tiles, task % slices * layout.depth, worker);
+      poolRun(round, runs[run], runs[run + 1], stretches, task % slices * layout.depth, worker);
     }
   });
 }

@@ -17,11 +17,17 @@ struct RoiKey {
   int32_t index;
 };
 
+/// Consecutive pixels of a plane, which are turned to channels last together.
+struct Stretch {
+  int32_t first;
+  int32_t count;
+};
+
 /// The workspace, as formulas when it is declared and as numbers when it is used.
 template <class Number>
 struct RoiLayout {
-  /// A plane is turned to channels last in tiles of this many consecutive pixels.
-  static constexpr int64_t kTile = 16;
+  /// What the boxes read of a plane is marked in tiles of this many consecutive pixels.
+  static constexpr int64_t kTile = 8;
   static constexpr int64_t kPlanBudget = 16 << 20;
   static constexpr int64_t kScratchBudget = 256 << 20;
 
@@ -47,8 +53,8 @@ struct RoiLayout {
     const Number samples = ratio > 0 ? zero + ratio : ROI_MOST_SAMPLES(width);
     const Number pooling = style.mode == ROI_AVERAGE ? rows * depth * 4 : (samples + 1) * int64_t{sizeof(Neighbours)};
     marksAt = tiles * kTile * depth * 4;
-    tileListAt = marksAt + wholeLines(tiles);
-    poolingAt = tileListAt + wholeLines(max(tiles, height) * 4);
+    stretchesAt = marksAt + wholeLines(tiles + 1);
+    poolingAt = stretchesAt + wholeLines(max(tiles, height) * int64_t{sizeof(Stretch)});
     binsAt = poolingAt + wholeLines(pooling * style.outputWidth);
     scratchBytes = binsAt + wholeLines(depth * 4 * style.outputHeight * style.outputWidth);
     workers = min(min(max(kScratchBudget / scratchBytes, zero + 1), allWorkers), rois * ceilDiv(channels, depth));
@@ -70,7 +76,7 @@ struct RoiLayout {
 
   // A worker's scratch starts with its slice.
   Number marksAt;
-  Number tileListAt;
+  Number stretchesAt;
   Number poolingAt;
   Number binsAt;
   Number scratchBytes;
