@@ -78,7 +78,7 @@ class Call final : public HostCall {
     if (type != types_[index]) {
       throw std::runtime_error("output " + std::to_string(index) + " is " + std::string(nameOf(type)) +
                                ", but ONNX Runtime expects " + std::string(nameOf(types_[index])) +
-                               ": there, an output's type can depend on the required inputs' types alone");
+                               ": a field or an optional input chose the type in a way that it cannot be told of");
     }
     return {kernel_.dataOf(*kernel_.output(index, shape)), type, shape, device};
   }

@@ -84,6 +84,7 @@ class Domains {
   }
 
   /// ONNX Runtime takes a node's output types from the first kernel that fits its inputs, so each rule is a kernel.
+  /// Where a field chooses another type, shape inference says so.
   void addCustom(const OperatorSchema& schema, bool onCuda) {
     const CreatorHandle& creator = schema.creator;
     OpSpec spec{

@@ -22,11 +22,14 @@ struct OperatorSchema {
   struct TypeRule {
     std::vector<DataType> inputs;
     std::vector<DataType> outputs;
+
+    bool operator==(const TypeRule&) const = default;
   };
 
   CreatorHandle creator;
   std::vector<Input> inputs;  ///< An operator that takes any number is given 16.
   size_t outputCount = 0;
+  /// Those for the default fields, and after them any that a field chooses by a type's name or ONNX code.
   std::vector<TypeRule> typeRules;
   bool runsOnCuda = false;
 };

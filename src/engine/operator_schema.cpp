@@ -53,6 +53,12 @@ Types typesIn(uint64_t set) {
   return types;
 }
 
+Types outputTypes(const Definition& definition) {
+  Types types;
+  for (const auto& output : definition.plan.outputs) types.push_back(fromOnnx(output.type));
+  return types;
+}
+
 /// Finds out what an instance takes and gives, by offering inputs to its `define`.
 class Probe {
  public:
@@ -64,6 +70,7 @@ class Probe {
     signature_ = signature;
     const Definition definition = *define(signature_);
     std::vector<InputSpec> specs = declared_;
+    outputCount_ = definition.plan.outputs.size();
 
     // An operator that asks how many inputs its node has declares another for each that it is offered.
     for (signature.resize(specs.size(), {true}); specs.size() < kMostInputs;) {
@@ -73,9 +80,10 @@ class Probe {
       specs.back().optional = true;
     }
 
-    OperatorSchema schema{.creator = instance_.creator(), .outputCount = definition.plan.outputs.size()};
+    OperatorSchema schema{.creator = instance_.creator(), .outputCount = outputCount_};
     schema.inputs.assign(specs.begin(), specs.end());
     schema.typeRules = typeRules(specs);
+    for (const FieldSpec& field : instance_.creator()->fields) addTypesChosenBy(field, definition, schema.typeRules);
     schema.runsOnCuda = runsOnCuda(definition);
     return schema;
   }
@@ -117,9 +125,7 @@ class Probe {
     Signature signature = signature_;
     for (size_t i = 0; i < signature.size(); ++i) signature[i].type = types[i];
     const std::optional<Definition> definition = define(signature);
-    if (!definition) return;
-    Types& outputs = samples[types];
-    for (const auto& output : definition->plan.outputs) outputs.push_back(fromOnnx(output.type));
+    if (definition && definition->plan.outputs.size() == outputCount_) samples[types] = outputTypes(*definition);
   }
 
   void vary(const Samples& bases, size_t input, uint64_t set, Samples& samples) {
@@ -169,6 +175,36 @@ class Probe {
     return rules;
   }
 
+  /// The outputs' types where `field` holds the name of `type`, or its ONNX code. Empty if that is refused.
+  Types outputsWith(const FieldSpec& field, DataType type) const try {
+    Fields fields = instance_.fields();
+    const bool isText = std::holds_alternative<std::string>(field.value);
+    fields[field.name] = isText ? FieldValue(std::string(nameOf(type))) : FieldValue(static_cast<int64_t>(type));
+    return outputTypes(detail::Instance(instance_.creator(), fields).define(signature_));
+  } catch (const Error&) {
+    return {};
+  }
+
+  void addTypesChosenBy(const FieldSpec& field, const Definition& definition,
+                        std::vector<OperatorSchema::TypeRule>& rules) const {
+    if (field.value.index() != FERRULE_FIELD_INT && field.value.index() != FERRULE_FIELD_STRING) return;
+    const Types usual = outputTypes(definition);
+    const auto changes = [&](DataType type) {
+      const Types chosen = outputsWith(field, type);
+      return chosen.size() == usual.size() && chosen != usual;
+    };
+    if (!changes(DataType::kFloat16) && !changes(DataType::kInt32) && !changes(DataType::kInt64)) return;
+    const auto bases = rules;
+    for (int32_t code = 1; code <= FERRULE_BFLOAT16; ++code) {
+      const Types chosen = outputsWith(field, fromOnnx(code));
+      if (chosen.size() != usual.size()) continue;
+      for (OperatorSchema::TypeRule rule : bases) {
+        for (size_t i = 0; i < usual.size(); ++i) rule.outputs[i] = chosen[i] != usual[i] ? chosen[i] : rule.outputs[i];
+        if (std::ranges::find(rules, rule) == rules.end()) rules.push_back(rule);
+      }
+    }
+  }
+
   bool runsOnCuda(const Definition& definition) const {
     const auto& uris = instance_.creator()->uris;
     const auto isCuda = [](const std::string& uri) { return uri.starts_with("cuda:"); };
@@ -182,6 +218,7 @@ class Probe {
   std::vector<InputSpec> declared_;  ///< By the latest `define`.
   std::string refusal_;
   std::set<Types> tried_;
+  size_t outputCount_ = 0;
   int attempts_ = 0;
 };
 

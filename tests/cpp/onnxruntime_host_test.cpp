@@ -79,7 +79,7 @@ constexpr OrtApiBase kCudaBase{cudaProviderApi, realVersion};
 /// Runs a graph from its input x into its output y.
 void run(const OrtApiBase& base, const std::string& graph, const Tensor& x, const Tensor& y) {
   onnx::ModelProto model;
-  const std::string text = R"(<ir_version: 8, opset_import: ["": 16, "c": 1, "zoo": 3]> test )" + graph;
+  const std::string text = R"(<ir_version: 8, opset_import: ["": 16, "c": 1, "zoo": 3, "ferrule": 1]> test )" + graph;
   ASSERT_TRUE(onnx::OnnxParser::Parse(model, text.c_str()).IsOK());
   const std::string bytes = model.SerializeAsString();
 
@@ -114,6 +114,14 @@ TEST(OnnxRuntimeHost, ANodeMayListFewerOutputsThanItsOperatorHas) {
   const Tensor y = floats({0, 0});
   run(realBase(), "(float[2] x) => (float[2] y) { y = zoo.AddSum(x, x) }", floats({1, 2}), y);
   EXPECT_THAT(valuesOf(y), ElementsAre(4, 5));
+}
+
+TEST(OnnxRuntimeHost, AFieldMayChooseAnOutputsType) {
+  const Tensor y = floats({0, 0, 0}).front({1, 3, 1, 1});
+  run(realBase(), R"((uint8[1,1,1,3] x) => (float[1,3,1,1] y) {
+        p = ferrule.Letterbox<height=1, width=1, scale=0.5, output_type="float16">(x) y = Cast<to=1>(p) })",
+      tensorOf<uint8_t>({1, 2, 3}, {1, 1, 1, 3}), y);
+  EXPECT_THAT(valuesOf(y), ElementsAre(0.5, 1, 1.5));
 }
 
 TEST(OnnxRuntimeHost, ATypeThatAReplacementLacksStaysWithTheRuntime) {

@@ -335,3 +335,10 @@ import ferrule, onnxruntime
 onnxruntime.SessionOptions().register_custom_ops_library(ferrule.onnxruntime.library(replace_standard=True))
 """
     assert "cannot be found out" not in run(sys.executable, "-c", script).stderr
+
+
+def test_a_field_may_choose_an_outputs_type():
+    graph = """(uint8[1,H,W,3] x) => (float16[1,3,4,4] y) {
+        p = ferrule.Letterbox<height=4, width=4, scale=0.5, output_type="float16">(x) y = Identity(p) }"""
+    (y,) = session(graph).run(None, {"x": np.full((1, 2, 4, 3), 9, np.uint8)})
+    np.testing.assert_array_equal(y[0, 0, :, 0], np.float16([57, 4.5, 4.5, 57]), strict=True)
