@@ -33,7 +33,7 @@ inline const float* asFloat32(FloatPointer from, int64_t count, float* scratch) 
   return scratch;
 }
 
-/// The most floats that a pixel has with channels last.
+/// The most floats that a pixel may have with channels last: the limit of `depth` below.
 inline constexpr int64_t kMostDepth = 32;
 
 /// From `channels` planes to [pixel][depth]. Lanes past the channels become zero: left alone, they might be denormal,
