@@ -46,7 +46,7 @@ HWY_INLINE Values blend(const T* slice, const size_t* rows, const size_t* starts
                         int64_t first) {
   const Points d;
   const auto weight = [&](int axis, int place) HWY_ATTR { return hn::LoadU(d, &windows.weights[axis][place][first]); };
-  if constexpr (Side == 1) return hn::And(fetchRow<1>(slice, starts), weight(0, 0));
+  if constexpr (Side == 1) return hn::And(fetchRow<1>(slice, starts), weight(0, 1));
 
   Values sums[4];
   HWY_UNROLL(4)
@@ -101,7 +101,10 @@ float blendSlice(const Sampling& how, const Windows& windows, const WindowRun& r
       starts[point] = static_cast<uint32_t>(two);
       starts[point + 1] = two >> 32;
     }
-    if (Planes == 1) hwy::Prefetch(ahead + starts[0]);
+    if constexpr (Planes == 1) {
+      hwy::Prefetch(ahead + starts[0]);
+      hwy::Prefetch(y + i + 128);
+    }
     HWY_UNROLL(4)
     for (int plane = 0; plane < Planes; ++plane) {
       Values result = blend<Side>(pixels + plane * volume, rows.data(), starts.data(), windows, first + i);

@@ -1,3 +1,5 @@
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 
 #include "windows.hpp"
@@ -44,31 +46,31 @@ class Axis {
     secondEnd_ = all(isWide_ ? 2 : 0);
   }
 
-  /// Writes the weights, and gives the windows' first pixels. The nearest mode narrows `isInside` in their place.
-  HWY_INLINE auto find(Values values, float* HWY_RESTRICT weights, hn::Mask<Points>& isInside) const {
-    return hn::ConvertInRangeTo(hn::RebindToSigned<Points>(), findStart(values, weights, isInside));
-  }
-
- private:
-  HWY_INLINE Values findStart(Values values, float* HWY_RESTRICT weights, hn::Mask<Points>& isInside) const {
+  /// The coordinates of the grid's values, near enough to the image to be safe. The nearest mode narrows `isInside`.
+  HWY_INLINE Values place(Values values, hn::Mask<Points>& isInside) const {
     Values exact = hn::Add(hn::Mul(hn::Add(values, all(1)), scale_), edge_);
     if constexpr (Side == 1) exact = hn::Round(exact);
     if (HWY_UNLIKELY(padding_ == GRID_REFLECTION)) exact = reflect(exact);
     const Values at = clamp(exact, lowest_, highest_);
-    if constexpr (Side == 1) {
-      isInside = hn::And(isInside, hn::Eq(at, exact));
-      return at;
-    } else if constexpr (Side == 2) {
-      const Values start = hn::Max(hn::Min(hn::Floor(at), lastStart_), all(0));
+    if constexpr (Side == 1) isInside = hn::And(isInside, hn::Eq(at, exact));
+    return at;
+  }
+
+  /// Replaces the coordinates in `weights` with the weights, and gives the windows' first pixels.
+  HWY_INLINE auto weigh(float* HWY_RESTRICT weights) const {
+    Values start = hn::Load(Points(), weights);
+    const Values at = start;
+    if constexpr (Side == 2) {
+      start = hn::Max(hn::Min(hn::Floor(at), lastStart_), all(0));
       const Values past = hn::Sub(at, start);
       put(hn::Sub(all(1), hn::Min(hn::Abs(past), all(1))), 0, weights);
       put(hn::Max(hn::Min(past, hn::Sub(secondEnd_, past)), all(0)), 1, weights);
-      return start;
-    } else {
-      return findCubic(at, weights);
     }
+    if constexpr (Side == 4) start = findCubic(at, weights);
+    return hn::ConvertInRangeTo(hn::RebindToSigned<Points>(), start);
   }
 
+ private:
   static HWY_INLINE void put(Values weight, int place, float* weights) {
     hn::Store(weight, Points(), weights + place * Windows::kStride);
   }
@@ -129,6 +131,7 @@ void findAll(const Sampling& how, const float* grid, int64_t count, Windows& win
   // A run may start at any point, so a whole vector past the last is made safe to read.
   for (int64_t i = 0; i < count + kPoints - 1; i += kPoints) {
     const float* points = grid + i * axes;
+    hwy::Prefetch(points + 256);
     if (HWY_UNLIKELY(i + kPoints > count)) {
       last.fill(0);
       std::copy(grid + std::min(i, count) * axes, grid + count * axes, last.begin());
@@ -137,19 +140,24 @@ void findAll(const Sampling& how, const float* grid, int64_t count, Windows& win
     auto isInside = hn::SetMask(Points(), true);
     Values x;
     Values y;
-    auto start = hn::Zero(ints);
     if (axes == 2) {
       hn::LoadInterleaved2(Points(), points, x, y);
     } else {
       Values z;
       hn::LoadInterleaved3(Points(), points, x, y, z);
-      start = hn::Mul(deep.find(z, &windows.weights[2][0][i], isInside), slice);
+      hn::Store(deep.place(z, isInside), Points(), &windows.weights[2][0][i]);
     }
-    start = hn::MulAdd(down.find(y, &windows.weights[1][0][i], isInside), width, start);
-    start = hn::Add(across.find(x, &windows.weights[0][0][i], isInside), start);
+    hn::Store(down.place(y, isInside), Points(), &windows.weights[1][0][i]);
+    hn::Store(across.place(x, isInside), Points(), &windows.weights[0][0][i]);
+    if constexpr (Side == 1) {
+      hn::Store(hn::Or(hn::VecFromMask(Points(), isInside), isPadded), Points(), &windows.weights[0][1][i]);
+    }
+  }
+  // In one loop, the chain from a load to a store would be longer than the processor can look ahead.
+  for (int64_t i = 0; i < count + kPoints - 1; i += kPoints) {
+    auto start = hn::MulAdd(down.weigh(&windows.weights[1][0][i]), width, across.weigh(&windows.weights[0][0][i]));
+    if (axes == 3) start = hn::MulAdd(deep.weigh(&windows.weights[2][0][i]), slice, start);
     hn::Store(start, ints, reinterpret_cast<int32_t*>(&windows.starts[i]));
-    if constexpr (Side == 1)
-      hn::Store(hn::Or(hn::VecFromMask(Points(), isInside), isPadded), Points(), &windows.weights[0][0][i]);
   }
 }
 

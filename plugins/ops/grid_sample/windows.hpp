@@ -22,7 +22,7 @@ struct Windows {
   static constexpr int64_t kStride = kMostPoints + 80;
 
   std::array<uint32_t, kStride> starts;  ///< Each window's first element in a channel.
-  /// By axis, place in the window, and point. The nearest mode has only a mask, in the first array.
+  /// By axis, place in the window, and point. The nearest mode has only a mask, in `[0][1]`.
   std::array<std::array<std::array<float, kStride>, 4>, 3> weights;
 };
 
