@@ -1,15 +1,13 @@
 """Runs a function's portable kernels under the tools that find data races and accesses out of bounds."""
 
-import os
 import resource
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from support import run
+from support import program, run
 
-OCLGRIND_DRIVER = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 MEMORY_CAP = 4 << 30
 
 
@@ -25,10 +23,8 @@ tests.{function.__name__}({device!r})
 
 
 def under_oclgrind(function, folder):
-    if not OCLGRIND_DRIVER.exists():
-        assert not os.environ.get("CI"), "in CI only a GPU may be absent"
-        pytest.skip("Oclgrind is not installed")
-    (folder / "oclgrind.icd").write_text(str(OCLGRIND_DRIVER))
+    driver = Path(program("oclgrind")).resolve().parents[1] / "lib/oclgrind/liboclgrind-rt-icd.so"
+    (folder / "oclgrind.icd").write_text(str(driver))
     log = folder / "oclgrind.log"
     settings = {
         "OCL_ICD_VENDORS": str(folder),

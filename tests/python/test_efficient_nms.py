@@ -101,6 +101,10 @@ def test_agrees_on_each_instruction_set(each_instruction_set, threads):
         check_random_cases("cpu://", [*COUNTS[::3], 3001], threads=threads)
 
 
+def test_the_portable_kernels_agree_on_the_cpu():
+    check_random_cases("cpu://", COUNTS[::2], tactic="portable")
+
+
 def small_cases(device):
     check_random_cases(device, [1, 2, 3, 9, 5, 7, 4, 3, 2, 1, 6, 8, 3, 5, 7, 2, 4, 70])
 

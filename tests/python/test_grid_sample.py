@@ -112,6 +112,10 @@ def test_agrees_on_each_instruction_set(each_instruction_set, threads):
         test_wild_coordinates_read_nothing_outside("cpu://")
 
 
+def test_the_portable_kernels_agree_on_the_cpu():
+    check_small_cases("cpu://", 1, tactic="portable")
+
+
 def test_passes_the_node_tests_of_onnx(device):
     check_node_tests("GridSample", device, at_least=18, atol=1e-5)
 

@@ -87,6 +87,10 @@ def test_a_very_long_row_is_sampled_where_it_should_be(device):
     np.testing.assert_allclose(planes[0], reference(image[0], 1, width), atol=0.02)
 
 
+def test_the_portable_kernels_agree_on_the_cpu():
+    check_against_float64("cpu://", 10, tactic="portable")
+
+
 def small_cases(device):
     for shape, layout in ((2, 1, 1, 3), "packed"), ((1, 9, 70, 3), "packed"), ((2, 3, 2), "nv12"), ((1, 9, 70), "nv12"):
         op = ferrule.op("Letterbox", height=5, width=67, format=layout, output_type="float16", **RAW)

@@ -2,26 +2,23 @@
 
 import json
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT, run
+from support import BUILD, ROOT, program, run
 
-COMPILER = "aarch64-linux-gnu-g++"
 SOURCES = sorted((ROOT / "plugins/ops").rglob("*.cpp"))
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.name)
 def test_an_operator_compiles_for_neon(source, tmp_path):
-    if not shutil.which(COMPILER):
-        pytest.skip(f"{COMPILER} is not installed")
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     words = shlex.split(next(each["command"] for each in commands if Path(each["file"]) == source))
     flags = words[1 : words.index("-o")]
     assembly = tmp_path / "source.s"
-    run(COMPILER, *flags, f"-idirafter{sys.prefix}/include", "-Werror", "-S", "-o", assembly, source, cwd=BUILD)
+    gcc = program("aarch64-linux-gnu-g++")
+    run(gcc, *flags, f"-idirafter{sys.prefix}/include", "-Werror", "-S", "-o", assembly, source, cwd=BUILD)
     if "foreach_target.h" in source.read_text():
         assert "N_NEON" in assembly.read_text()

@@ -58,6 +58,10 @@ def test_agrees_on_each_instruction_set(each_instruction_set, threads):
         check_random_cases("cpu://", [*COUNTS, 9001], threads=threads)
 
 
+def test_the_portable_kernels_agree_on_the_cpu():
+    check_random_cases("cpu://", [1, 37, 300, 2500], tactic="portable")
+
+
 @pytest.mark.long
 def test_agrees_on_many_and_large_cases(device):
     check_random_cases(device, [*range(100, 5000, 7 if device == "cpu://" else 101), 30011, 65537])

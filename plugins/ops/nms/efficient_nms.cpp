@@ -4,7 +4,6 @@
 #include <cmath>
 #include <vector>
 
-#include "common/layout.hpp"
 #include "common/require.hpp"
 #include "nms_cpu.hpp"
 #include "nms_kernels.hpp"
@@ -96,18 +95,14 @@ void EfficientNms::runOnCpu(const Call& call) const {
   const NmsSelection selection(
       call, {from, value(kGroups), 1, value(kMost), static_cast<int>(background_), scoreFloor_, iouFloor_});
 
-  for (int64_t row = 0; from.image < boxes.dim(0); ++from.image) {
+  const Detections to{call.output(1).data(), call.output(2).data(), call.output(3).data<int>(),
+                      static_cast<int>(scores.type()), isLogit_ != 0 ? 1 : 0};
+  for (; from.image < boxes.dim(0); ++from.image) {
     const auto kept = value(kGroups) > 0 ? selection[from.image] : std::span<const uint32_t>();
     call.output(0).data<int32_t>()[from.image] = static_cast<int32_t>(kept.size());
-    for (size_t i = 0; i < static_cast<size_t>(rows_); ++i, ++row) {
-      Detection detection{};
-      if (i < kept.size()) {
-        findDetection(&from, scores.data(), static_cast<int>(scores.type()), isLogit_ != 0 ? 1 : 0, kept[i],
-                      &detection);
-      }
-      convert(detection.corners, 4, FloatPointer(call.output(1)) + 4 * row);
-      convert(&detection.score, 1, FloatPointer(call.output(2)) + row);
-      call.output(3).data<int32_t>()[row] = detection.label;
+    for (int64_t row = 0; row < rows_; ++row) {
+      const int index = row < std::ssize(kept) ? static_cast<int>(kept[row]) : -1;
+      writeDetection(&from, scores.data(), index, &to, from.image * rows_ + row);
     }
   }
 }

@@ -114,21 +114,29 @@ DEVICE_FUNCTION UInt64 keyOf(float score, UInt32 index) {
   return (UInt64)(bits >> 31 ? bits : bits ^ 0x7FFFFFFF) << 32 | index;
 }
 
-/// A row of EfficientNMS_TRT's outputs.
-struct Detection {
-  float corners[4];
-  float score;
-  int label;
+/// The outputs of EfficientNMS_TRT that have a row for each detection.
+struct Detections {
+  GLOBAL void* boxes;
+  GLOBAL void* scores;
+  GLOBAL int* classes;
+  int scoreType;
+  int isLogit;
 };
 
-DEVICE_FUNCTION void findDetection(const struct Candidates* from, const GLOBAL void* scores, int type, int isLogit,
-                                   UInt32 index, struct Detection* detection) {
-  const struct Box box = cornersAt(from, index);
-  const float score = loadFloat(scores, from->image * from->count + index, type);
-  detection->corners[0] = box.left;
-  detection->corners[1] = box.top;
-  detection->corners[2] = box.right;
-  detection->corners[3] = box.bottom;
-  detection->score = isLogit ? 1 / (1 + exp(-score)) : score;
-  detection->label = (int)(index % (UInt32)from->labels);
+/// An `index` of -1 gives a row of zeros.
+DEVICE_FUNCTION void writeDetection(const struct Candidates* from, const GLOBAL void* scores, int index,
+                                    const struct Detections* to, Int64 row) {
+  struct Box box = {0, 0, 0, 0};
+  float score = 0;
+  if (index >= 0) {
+    box = cornersAt(from, (UInt32)index);
+    score = loadFloat(scores, from->image * from->count + index, to->scoreType);
+    if (to->isLogit) score = 1 / (1 + exp(-score));
+  }
+  storeFloat(to->boxes, 4 * row, from->type, box.left);
+  storeFloat(to->boxes, 4 * row + 1, from->type, box.top);
+  storeFloat(to->boxes, 4 * row + 2, from->type, box.right);
+  storeFloat(to->boxes, 4 * row + 3, from->type, box.bottom);
+  storeFloat(to->scores, row, to->scoreType, score);
+  to->classes[row] = index >= 0 ? index % from->labels : 0;
 }
