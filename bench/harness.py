@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import torch
 from peers import RUNTIMES, one_node, torch_on_cpu, torch_on_gpu
 from timing import Prepare, Work, race, require
 
@@ -72,9 +73,13 @@ def ours(model: onnx.ModelProto, inputs: Mapping[str, Any], plugins: Sequence[Pa
 
 
 def ours_on_gpu(model: onnx.ModelProto, inputs: Mapping[str, Any]) -> Work:
-    context = ferrule.build(model, target=GPU, fallback=False).context()
+    """Its outputs go into buffers that are used again, but for those whose size depends on the data."""
+    engine = ferrule.build(model, target=GPU, fallback=False)
+    context = engine.context()
     tensors = {name: ferrule.Tensor(each).to(GPU, copy=True) for name, each in inputs.items()}
-    buffers = {name: each for name, each in context.run(tensors).items() if each.dtype != "int64"}
+    buffers = {
+        name: each for name, each in context.run(tensors).items() if None not in (engine.outputs[name].shape or [None])
+    }
 
     def work() -> Any:
         results = context.run(tensors, buffers)
@@ -95,12 +100,11 @@ def moving_on_gpu(read: int, written: int) -> Work:
 
 def to_arrays(result: Any) -> list[Any]:
     """The outputs of any contender, on the host."""
-    parts = result.values() if hasattr(result, "values") and not hasattr(result, "shape") else result
-    return [np.array(each.cpu().numpy() if hasattr(each, "cpu") else each) for each in _listed(parts)]
-
-
-def _listed(parts: Any) -> Iterable[Any]:
-    return [parts] if hasattr(parts, "shape") else parts
+    if isinstance(result, torch.Tensor | ferrule.Tensor):
+        return [result.cpu().numpy() if isinstance(result, torch.Tensor) else result.numpy()]
+    if isinstance(result, np.ndarray):
+        return [result]
+    return [to_arrays(each)[0] for each in (result.values() if isinstance(result, Mapping) else result)]
 
 
 def _peers_of(case: Case, on_gpu: bool) -> dict[str, list[Prepare]]:

@@ -1,5 +1,7 @@
 """The standard operators' tables, and their chart."""
 
+import importlib.metadata
+import platform
 import re
 import subprocess
 import sys
@@ -14,17 +16,17 @@ import letterbox
 import nms
 import roi_align
 from harness import Family, Row, measure
-from timing import duration, table_header, table_row
+from timing import THREADS, duration, table_header, table_row
 
 FAMILIES: dict[str, Family] = {
-    "grid_sample": grid_sample.FAMILY,
-    "letterbox": letterbox.FAMILY,
-    "nms": nms.FAMILY,
     "roi_align": roi_align.FAMILY,
-    "deform_conv": deform_conv.FAMILY,
     "deform_attention": deform_attention.FAMILY,
+    "deform_conv": deform_conv.FAMILY,
+    "grid_sample": grid_sample.FAMILY,
+    "nms": nms.FAMILY,
+    "letterbox": letterbox.FAMILY,
 }
-PEERS = ("ONNX Runtime", "OpenVINO", "PyTorch", "OpenCV")
+PEERS = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "PyTorch": "torch", "OpenCV": "opencv-python-headless"}
 NEAR_FLOOR = 1.3
 GPU_TARGET = 2
 GPU_BANDWIDTH_SHARE = 0.7
@@ -53,6 +55,14 @@ def table(rows: Sequence[Row], target: float, near_floor: float = NEAR_FLOOR) ->
     return "\n".join(lines)
 
 
+def machine() -> str:
+    """What the figures were taken on, as a table."""
+    found = re.search(r"(?m)^model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = [importlib.metadata.version(package) for package in PEERS.values()]
+    row = table_row([found[1] if found else platform.machine(), THREADS, *versions])
+    return f"{table_header('Processor', 'Threads', *PEERS)}\n{row}"
+
+
 def run(name: str, rounds: int, only: str) -> list[Row]:
     """Prints a family's table, and another for the GPU where there is one. Gives the CPU's rows."""
     family = FAMILIES[name]
@@ -69,26 +79,39 @@ def run(name: str, rounds: int, only: str) -> list[Row]:
     return on_cpu
 
 
-def draw(results: Mapping[str, Sequence[Row]], path: Path) -> None:
-    """A dot for each case at its ratio, and a bar at each family's target."""
+def find_table(text: str, name: str) -> re.Match[str]:
+    """Its group is the rows after `<!-- table: NAME -->`."""
+    found = re.search(rf"<!-- table: {name} -->\n((?:\|.*\n)*)", text)
+    if not found:
+        raise SystemExit(f"the manual has no place for the table of {name}")
+    return found
+
+
+def draw(text: str, path: Path) -> None:
+    """A dot for each case of the manual's tables at its ratio, and a bar at each family's target."""
     import matplotlib
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ferrule", "font.family": "sans-serif"})
-    figure = Figure((7.5, 0.42 * len(results) + 1.2), layout="constrained")
+    matplotlib.rcParams["figure.constrained_layout.w_pad"] = 0.2
+    figure = Figure((7.5, 0.42 * len(FAMILIES) + 1.2), layout="constrained")
     axes = figure.subplots()
-    lines = [(line, row, FAMILIES[name].target) for line, (name, rows) in enumerate(results.items()) for row in rows]
     for label, colour in ("met", "#1b7837"), ("at the floor", "#2166ac"), ("missed", "#d6604d"):
-        if dots := [(row.ratio, line) for line, row, target in lines if verdict(row, target) == label]:
+        dots = [
+            (float(ratio), line)
+            for line, name in enumerate(FAMILIES)
+            for ratio in re.findall(rf"([\d.]+)× \| {label} \|", find_table(text, name)[1])
+        ]
+        if dots:
             axes.plot([x for x, _ in dots], [y for _, y in dots], "o", color=colour, alpha=0.7, label=label)
-    targets = [FAMILIES[name].target for name in results]
-    axes.plot(targets, range(len(results)), "|", color="black", markersize=20, label="target")
+    targets = [family.target for family in FAMILIES.values()]
+    axes.plot(targets, range(len(FAMILIES)), "|", color="black", markersize=20, label="target")
     axes.set_xscale("log")
     ticks = [tick for tick in (1, 2, 3, 5, 10, 20, 50, 100) if tick <= 1.5 * axes.get_xlim()[1]]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
     axes.minorticks_off()
-    axes.set_yticks(range(len(results)), [FAMILIES[name].title for name in results])
-    axes.set(xlabel="The fastest peer's time over Ferrule's", ylim=(len(results) - 0.5, -0.5))
+    axes.set_yticks(range(len(FAMILIES)), [family.title for family in FAMILIES.values()])
+    axes.set(xlabel="The fastest peer's time over Ferrule's", ylim=(len(FAMILIES) - 0.5, -0.5))
     axes.grid(axis="x", color="#dddddd")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=4, frameon=False)
@@ -96,14 +119,11 @@ def draw(results: Mapping[str, Sequence[Row]], path: Path) -> None:
 
 
 def write_docs(results: Mapping[str, Sequence[Row]]) -> None:
-    """Replaces the table after each `<!-- table: NAME -->` in the manual, and the chart once every family has run."""
     page = DOCS / "performance.md"
     text = page.read_text()
-    for name, rows in results.items():
-        found = re.search(rf"<!-- table: {name} -->\n((?:\|.*\n)*)", text)
-        if not found:
-            raise SystemExit(f"{page} has no place for the table of {name}")
-        text = f"{text[: found.start(1)]}{table(rows, FAMILIES[name].target)}\n{text[found.end(1) :]}"
+    tables = {name: table(rows, FAMILIES[name].target) for name, rows in results.items()}
+    for name, lines in {"machine": machine(), **tables}.items():
+        start, end = find_table(text, name).span(1)
+        text = f"{text[:start]}{lines}\n{text[end:]}"
     page.write_text(text)
-    if results.keys() == FAMILIES.keys():
-        draw(results, DOCS / "operators.svg")
+    draw(text, DOCS / "operators.svg")
