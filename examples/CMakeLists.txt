@@ -7,3 +7,4 @@ target_link_libraries(ultraface PRIVATE Ferrule::builder Ferrule::io)
 # A transport, unlike an operator, links the runtime.
 add_library(example_transport MODULE transport/example_transport.cpp)
 target_link_libraries(example_transport PRIVATE Ferrule::runtime Threads::Threads)
+ferrule_add_plugin(norms SOURCES rms_norm/rms_norm.cpp KERNELS rms_norm/rms_norm.kernel)

@@ -4,10 +4,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/core.cpp src/arrays.cpp
-                    src/operator.cpp src/tensor.cpp src/transport.cpp)
+                    src/operator.cpp src/registry.cpp src/tensor.cpp src/text.cpp src/transport.cpp)
 target_compile_definitions(_core PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE Ferrule::runtime)
-nanobind_add_module(_builder NB_SUPPRESS_WARNINGS NB_DOMAIN ferrule src/builder.cpp src/target.cpp)
+nanobind_add_module(_builder NB_SUPPRESS_WARNINGS NB_DOMAIN ferrule src/builder.cpp src/define.cpp src/target.cpp src/text.cpp)
 target_link_libraries(_builder PRIVATE Ferrule::builder Ferrule::io)
 set(host ${PROJECT_SOURCE_DIR}/hosts/pytorch)
 nanobind_add_module(_hosts NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/hosts.cpp ${host}/kernel.cpp

@@ -1,10 +1,24 @@
 find_package(flatbuffers CONFIG REQUIRED)
 find_library(XXHASH_LIBRARY libxxhash.a REQUIRED)
 
+# Installs ferrule_NAME, and offers it as Ferrule::NAME, here and through find_package.
+function(ferrule_publish)
+  foreach(name IN LISTS ARGN)
+    get_target_property(type ferrule_${name} TYPE)
+    if(type STREQUAL EXECUTABLE)
+      add_executable(Ferrule::${name} ALIAS ferrule_${name})
+    else()
+      add_library(Ferrule::${name} ALIAS ferrule_${name})
+    endif()
+    set_target_properties(ferrule_${name} PROPERTIES EXPORT_NAME ${name})
+    install(TARGETS ferrule_${name} EXPORT FerruleTargets LIBRARY DESTINATION lib)
+  endforeach()
+endfunction()
+
 add_library(ferrule_headers INTERFACE)
-add_library(Ferrule::headers ALIAS ferrule_headers)
-target_include_directories(ferrule_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(ferrule_headers INTERFACE dlpack::dlpack)
+target_include_directories(ferrule_headers INTERFACE $<BUILD_LOCAL_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           $<INSTALL_INTERFACE:include>)
+target_include_directories(ferrule_headers SYSTEM INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
 target_compile_features(ferrule_headers INTERFACE cxx_std_20)
 
 # The headers under src/, for Ferrule's own libraries and programs.
@@ -24,7 +38,8 @@ add_custom_command(
 # Each of these becomes a string literal, NAME.inc.
 set(headers cpu_launch.h func_registry.h kernel.h kernel_cpu.h name_scan.h)
 list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/include/ferrule/)
-foreach(path IN LISTS headers ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/target/catalogue.json)
+file(GLOB templates authoring/template/*)
+foreach(path IN LISTS headers templates ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/target/catalogue.json)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   cmake_path(GET path FILENAME name)
   file(READ ${path} text)
@@ -33,7 +48,6 @@ endforeach()
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS core/*.cpp registry/*.cpp transport/*.cpp engine/*.cpp micro/*.c)
 add_library(ferrule_runtime SHARED ${runtime_sources} ${generated}/format_generated.h)
-add_library(Ferrule::runtime ALIAS ferrule_runtime)
 set_target_properties(ferrule_runtime PROPERTIES OUTPUT_NAME ferrule)
 target_link_libraries(ferrule_runtime PUBLIC Ferrule::headers
                       PRIVATE ferrule_internal ${XXHASH_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
@@ -45,14 +59,12 @@ set_property(TARGET ferrule_runtime APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../
 find_package(nlohmann_json CONFIG REQUIRED)
 file(GLOB target_sources CONFIGURE_DEPENDS target/*.cpp codegen/*.cpp)
 add_library(ferrule_target SHARED ${target_sources})
-add_library(Ferrule::target ALIAS ferrule_target)
 target_link_libraries(ferrule_target PUBLIC Ferrule::runtime PRIVATE ferrule_internal nlohmann_json::nlohmann_json)
 
 add_executable(ferrule_embed embed/main.cpp)
-add_executable(Ferrule::embed ALIAS ferrule_embed)
 set_target_properties(ferrule_embed PROPERTIES OUTPUT_NAME ferrule-embed)
 target_link_libraries(ferrule_embed PRIVATE Ferrule::target ferrule_internal)
-install(TARGETS ferrule_runtime ferrule_target ferrule_embed LIBRARY DESTINATION lib)
+ferrule_publish(headers runtime target embed)
 
 if(NOT FERRULE_BUILDER)
   return()
@@ -63,17 +75,15 @@ find_library(TURBOJPEG_LIBRARY turbojpeg REQUIRED)
 find_library(EXIF_LIBRARY exif REQUIRED)
 file(GLOB io_sources CONFIGURE_DEPENDS io/*.cpp)
 add_library(ferrule_io SHARED ${io_sources})
-add_library(Ferrule::io ALIAS ferrule_io)
 target_link_libraries(ferrule_io PUBLIC Ferrule::runtime
                       PRIVATE ferrule_internal nlohmann_json::nlohmann_json PNG::PNG ${TURBOJPEG_LIBRARY} ${EXIF_LIBRARY})
 
 find_package(protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
-file(GLOB builder_sources CONFIGURE_DEPENDS builder/*.cpp export/*.cpp)
+file(GLOB builder_sources CONFIGURE_DEPENDS builder/*.cpp export/*.cpp authoring/*.cpp check/*.cpp)
 add_library(ferrule_builder SHARED ${builder_sources})
-add_library(Ferrule::builder ALIAS ferrule_builder)
 target_link_libraries(ferrule_builder PUBLIC Ferrule::target
-                      PRIVATE ferrule_internal nlohmann_json::nlohmann_json ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+                      PRIVATE Ferrule::io ferrule_internal nlohmann_json::nlohmann_json ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
 find_package(CLI11 CONFIG REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
@@ -82,4 +92,4 @@ set_target_properties(ferrule_cli PROPERTIES OUTPUT_NAME ferrule)
 target_compile_definitions(ferrule_cli PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ferrule_cli PRIVATE Ferrule::builder Ferrule::io ferrule_internal CLI11::CLI11
                                           nlohmann_json::nlohmann_json)
-install(TARGETS ferrule_io ferrule_builder ferrule_cli LIBRARY DESTINATION lib)
+ferrule_publish(io builder cli)

@@ -13,3 +13,4 @@ dependencies:
       - onnxruntime
       - onnxscript
       - pytest>=9,<10
+      - triton>=3.3

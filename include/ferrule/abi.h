@@ -104,6 +104,8 @@ typedef struct FerruleHost {
   /// As `PluginRegistry::acquirePluginResource`. What is not released is released with the library or instance.
   FerruleResource* (*acquireResource)(const struct FerruleHost* host, const char* key, const FerruleResource* resource);
   int32_t (*releaseResource)(const struct FerruleHost* host, const char* key);
+  /// What an operator's instance is made from, so that one `create` can serve several; otherwise NULL.
+  const struct FerruleCreator* creator;
 } FerruleHost;
 
 // ---------------------------------------------------------------------------------------------- Running a tactic

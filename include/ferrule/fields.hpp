@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ferrule/abi.h>
+
 #include <ferrule/export.hpp>
 
 #include <cstdint>
@@ -21,6 +23,10 @@ struct FieldSpec {
   FieldValue value;  ///< The default; it also gives the type.
   bool required = false;
 };
+
+FERRULE_API FieldValue fromAbi(const FerruleField& field);
+/// Points into both arguments.
+FERRULE_API FerruleField toAbi(const FieldSpec& spec, const FieldValue& value);
 
 /// "int", "float", "string", "ints" or "floats".
 FERRULE_API const char* typeNameOf(const FieldValue& value);

@@ -16,6 +16,7 @@ struct OperatorSchema {
     bool optional = false;
     DataType scalarType = DataType::kNone;  ///< What a host scalar is converted to; kNone for a tensor.
     uint64_t types = 0;                     ///< A tensor's, as a set of FERRULE_TYPE_BIT; 0 for a scalar.
+    int32_t rank = FERRULE_ANY_RANK;
   };
 
   /// The outputs' types for inputs of these. kNone stands for an input whose type does not matter.
@@ -32,6 +33,7 @@ struct OperatorSchema {
   /// Those for the default fields, and after them any that a field chooses by a type's name or ONNX code.
   std::vector<TypeRule> typeRules;
   bool runsOnCuda = false;
+  Fields exampleFields;  ///< Values of the required fields that it accepts.
 };
 
 /// Asks the operator's `define`, with its default fields; required numbers are also tried at 1, 2 and 64. Throws if it

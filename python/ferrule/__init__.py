@@ -21,8 +21,10 @@ from ferrule._errors import (
 # Importing `typing` would double the time that importing this package takes.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ferrule import define as define
     from ferrule import onnx as onnx
     from ferrule import onnxruntime as onnxruntime
+    from ferrule import registry as registry
     from ferrule import target as target
     from ferrule import torch as torch
     from ferrule import transport as transport
@@ -54,6 +56,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name in ("onnx", "onnxruntime", "target", "torch", "transport"):
+    if name in ("define", "onnx", "onnxruntime", "registry", "target", "torch", "transport"):
         return __import__(f"ferrule.{name}", fromlist=["_"])
     raise AttributeError(f"module 'ferrule' has no attribute {name!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ferrule import _core
+from ferrule import _core, _installed
 from ferrule._errors import InvalidArgumentError
 
 TYPE_CHECKING = False
@@ -36,6 +36,7 @@ def source_of(given: object, what: str) -> str | bytes:
 def runtime_options(plugins: Plugins, threads: int | None, onnxruntime: Path | None = None) -> _core.RuntimeOptions:
     if threads is not None and not 1 <= threads <= 1024:
         raise InvalidArgumentError(f"threads must be from 1 to 1024, not {threads}")
+    _installed.load()
     paths = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins or ())
     return _core.RuntimeOptions([os.fspath(path) for path in paths], threads or 0, os.fspath(onnxruntime or ""))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -11,35 +10,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ferrule._errors import InvalidArgumentError
+from ferrule._symbols import TYPE_NAMES, Op
 
 if TYPE_CHECKING:
     from ferrule._hosts import Formula
     from ferrule._torch_operator import TorchOperator
 
-# By their codes in abi.h.
-_DTYPES = {
-    1: torch.float32,
-    2: torch.uint8,
-    3: torch.int8,
-    4: torch.uint16,
-    5: torch.int16,
-    6: torch.int32,
-    7: torch.int64,
-    9: torch.bool,
-    10: torch.float16,
-    11: torch.float64,
-    12: torch.uint32,
-    13: torch.uint64,
-    16: torch.bfloat16,
-}
+_DTYPES = {code: getattr(torch, name) for code, name in TYPE_NAMES.items()}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-
-
-class _Op(enum.IntEnum):
-    """The FERRULE_EXPR_ of abi.h."""
-
-    CONSTANT, DIMENSION, STRIDE, SCALAR, WORKERS, SIZE = range(6)
-    ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, CEIL_DIVIDE, MODULO, MIN, MAX, EQUAL, LESS, SELECT = range(6, 17)
 
 
 def _less(a: Any, b: Any) -> Any:
@@ -52,16 +30,16 @@ def _differs(a: Any, b: Any) -> Any:
 
 
 _BINARY: dict[int, Callable[[Any, Any], Any]] = {
-    _Op.ADD: operator.add,
-    _Op.SUBTRACT: operator.sub,
-    _Op.MULTIPLY: operator.mul,
-    _Op.FLOOR_DIVIDE: operator.floordiv,
-    _Op.CEIL_DIVIDE: lambda a, b: (a + b - 1) // b if isinstance(b, int) and b > 0 else -(-a // b),
-    _Op.MODULO: operator.mod,
-    _Op.MIN: torch.sym_min,
-    _Op.MAX: torch.sym_max,
-    _Op.EQUAL: lambda a, b: 1 - _differs(a, b),
-    _Op.LESS: _less,
+    Op.ADD: operator.add,
+    Op.SUBTRACT: operator.sub,
+    Op.MULTIPLY: operator.mul,
+    Op.FLOOR_DIVIDE: operator.floordiv,
+    Op.CEIL_DIVIDE: lambda a, b: (a + b - 1) // b if isinstance(b, int) and b > 0 else -(-a // b),
+    Op.MODULO: operator.mod,
+    Op.MIN: torch.sym_min,
+    Op.MAX: torch.sym_max,
+    Op.EQUAL: lambda a, b: 1 - _differs(a, b),
+    Op.LESS: _less,
 }
 
 
@@ -71,20 +49,20 @@ def _evaluator(formulas: Sequence[Formula], inputs: Sequence[Any], symbolic: boo
     @functools.cache
     def value(index: int) -> Any:
         op, a, b, c, constant = formulas[index]
-        if op == _Op.CONSTANT:
+        if op == Op.CONSTANT:
             return constant
-        if op in (_Op.DIMENSION, _Op.SCALAR):
-            leaf = inputs[a].shape[b] if op == _Op.DIMENSION else inputs[a]
+        if op in (Op.DIMENSION, Op.SCALAR):
+            leaf = inputs[a].shape[b] if op == Op.DIMENSION else inputs[a]
             return leaf if isinstance(leaf, int) or (symbolic and isinstance(leaf, torch.SymInt)) else None
-        if op < _Op.ADD:
+        if op < Op.ADD:
             return None
-        if op == _Op.SELECT and isinstance(value(a), int):
+        if op == Op.SELECT and isinstance(value(a), int):
             return value(b if value(a) else c)
-        operands = [value(each) for each in (a, b, c)[: 3 if op == _Op.SELECT else 2]]
+        operands = [value(each) for each in (a, b, c)[: 3 if op == Op.SELECT else 2]]
         if any(each is None for each in operands):
             return None
         try:
-            if op == _Op.SELECT:
+            if op == Op.SELECT:
                 return operands[2] + _differs(operands[0], 0) * (operands[1] - operands[2])
             return _BINARY[op](*operands)
         except ZeroDivisionError:
@@ -112,7 +90,7 @@ def _fake(op: TorchOperator, /, *given: Any, **keywords: Any) -> Any:
     @functools.cache
     def extent(index: int) -> Any:
         if value(index) is None:
-            bound = known(formulas[index][1]) if formulas[index][0] == _Op.SIZE else None
+            bound = known(formulas[index][1]) if formulas[index][0] == Op.SIZE else None
             return 0 if bound == 0 else torch.library.get_ctx().new_dynamic_size(max=bound)
         torch._check(value(index) >= 0)
         return value(index)

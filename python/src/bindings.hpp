@@ -11,7 +11,9 @@ namespace ferrule::python {
 
 namespace nb = nanobind;
 
+void bindDefinitions(nb::module_& module);
 void bindOperator(nb::module_& module);
+void bindPlugins(nb::module_& module);
 void bindTargets(nb::module_& module);
 void bindTensor(nb::module_& module);
 void bindTransports(nb::module_& module);

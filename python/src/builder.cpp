@@ -35,6 +35,7 @@ nb::bytes modelBytes(const Make& make) {
 NB_MODULE(_builder, module) {
   using namespace ferrule;
   using namespace ferrule::python;
+  bindDefinitions(module);
   bindTargets(module);
   module.def("build", buildEngine);
   module.def("export_sources", [](const std::filesystem::path& engine, const std::filesystem::path& folder,

@@ -150,23 +150,6 @@ void raiseInPython(const std::exception_ptr& thrown, void* /*payload*/) {
 
 }  // namespace
 
-nb::str strOf(std::string_view name) {
-  PyObject* text = PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "surrogateescape");
-  if (text == nullptr) throw nb::python_error();
-  return nb::steal<nb::str>(text);
-}
-
-std::string textOf(nb::handle object) {
-  const nb::str text(object);
-  Py_ssize_t size = 0;
-  if (const char* bytes = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) return {bytes, static_cast<size_t>(size)};
-  PyErr_Clear();
-  const auto escaped = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
-  if (escaped.is_valid()) return {escaped.c_str(), escaped.size()};
-  PyErr_Clear();
-  return nb::repr(text).c_str();
-}
-
 }  // namespace ferrule::python
 
 NB_MODULE(_core, module) {
@@ -178,4 +161,5 @@ NB_MODULE(_core, module) {
   bindTransports(module);
   bindEngine(module);
   bindOperator(module);
+  bindPlugins(module);
 }

@@ -70,11 +70,14 @@ void Side::setUpProcessor(const Target& target) {
   instructionSet_ = processor.instructionSet() + (processor.isBareMetal() ? " without an operating system" : "");
   machine_.features = instructionSet_.empty() && isDetected_ ? hostFeatures() : processor.features();
   if (instructionSet_.empty() || processor.isBareMetal()) return;
-  try {
-    machine_.features = toolchain_.emplace(processor).features();
-  } catch (const Error& error) {
-    absentCompiler_ = error.what();
-  }
+  findToolchain(processor);
+  if (toolchain_) machine_.features = toolchain_->features();
+}
+
+void Side::findToolchain(const ProcessorTarget& processor) try {
+  toolchain_.emplace(processor);
+} catch (const Error& error) {
+  absentCompiler_ = error.what();
 }
 
 void Side::findDevice(const Target& target) {
@@ -103,7 +106,7 @@ void Side::describe(format::TargetT& stored) const {
     stored.needs.push_back(machine_.architecture);
 }
 
-transport::KernelCode Side::compile(transport::KernelCode code) {
+transport::KernelCode Side::compile(transport::KernelCode code, bool hasNoLibrary) {
   if (!machine_.isCpu()) {
     const bool wasCompiled = !code.binary.empty() || code.source.empty();
     code = isDetected_ && device_ && device_->info().architecture == machine_.architecture
@@ -116,13 +119,16 @@ transport::KernelCode Side::compile(transport::KernelCode code) {
     }
     return code;
   }
+  const bool isForAny = instructionSet_.empty();
+  if (isForAny && hasNoLibrary && !toolchain_) findToolchain(ProcessorTarget({}));
   if (!absentCompiler_.empty()) {
     log(LogLevel::kWarning,
         fmt::format("for {}, the engine holds no compiled kernels, and will use its plugins' own: {}", name_,
                     std::exchange(absentCompiler_, "")));
   }
-  if (!toolchain_ || code.source.empty()) return {code.name, code.source};
-  return {code.name, code.source, "", toolchain_->compileKernels(code), instructionSet_};
+  if (!toolchain_ || code.source.empty() || (isForAny && !hasNoLibrary)) return {code.name, code.source};
+  return {code.name, code.source, "", toolchain_->compileKernels(code),
+          isForAny ? std::string(hostInstructionSet()) : instructionSet_};
 }
 
 BuildTarget::BuildTarget(const Target& target)

@@ -25,14 +25,16 @@ class Side {
   /// A device of this machine's that is like it, so that tactics can be timed; or null.
   transport::Device* device() const { return device_.get(); }
 
-  /// Gives `code` in the forms for this side. Where their compiler is absent, it warns and gives the rest.
-  transport::KernelCode compile(transport::KernelCode code);
+  /// Gives `code` in the forms for this side. Where their compiler is absent, it warns and gives the rest. With
+  /// `hasNoLibrary`, no plugin will bring its code for the CPU, so even an engine for any CPU gets this machine's.
+  transport::KernelCode compile(transport::KernelCode code, bool hasNoLibrary);
 
   /// Adds what a machine needs to be this side.
   void describe(format::TargetT& stored) const;
 
  private:
   void setUpProcessor(const Target& target);
+  void findToolchain(const ProcessorTarget& processor);
   void findDevice(const Target& target);
 
   std::string name_;

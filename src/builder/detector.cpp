@@ -1,4 +1,3 @@
-#include <onnx/defs/attr_proto_util.h>
 #include <onnx/defs/parser.h>
 #include <onnx/shape_inference/implementation.h>
 #include <onnx/version_converter/convert.h>
@@ -91,11 +90,7 @@ class Splice {
 
   template <class T>
   void constant(const std::string& local, const std::vector<T>& values) {
-    pb::TensorProto& tensor = *graph_.add_initializer();
-    tensor.set_name(nameOf(local));
-    tensor.set_data_type(static_cast<int32_t>(kTypeOf<T>));
-    tensor.add_dims(std::ssize(values));
-    tensor.set_raw_data(values.data(), values.size() * sizeof(T));
+    *graph_.add_initializer() = makeTensorProto(nameOf(local), Tensor(values.data(), {std::ssize(values)}));
   }
 
  private:
@@ -115,10 +110,6 @@ class Splice {
   std::string prefix_;
   std::map<std::string, std::string> bound_;
 };
-
-void setAttribute(pb::NodeProto& node, const std::string& name, const FieldValue& value) {
-  *node.add_attribute() = std::visit([&](const auto& held) { return pb::MakeAttribute(name, held); }, value);
-}
 
 const pb::AttributeProto& attributeOf(const pb::NodeProto& node, const char* name) {
   const auto found = std::ranges::find(node.attribute(), name, [](const auto& each) { return each.name(); });

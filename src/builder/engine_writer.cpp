@@ -109,13 +109,13 @@ int32_t EngineWriter::segment(Blob bytes) {
   return static_cast<int32_t>(segments_.size() - 1);
 }
 
-std::unique_ptr<format::PluginT> EngineWriter::plugin(const Creator& creator) {
+std::unique_ptr<format::PluginT> EngineWriter::plugin(const Creator& creator, bool hasOnlyKernels) {
   const std::filesystem::path library = creator.library;
-  if (options_.embedPlugins && library.empty()) {
+  if (options_.embedPlugins && library.empty() && !hasOnlyKernels) {
     fail(ErrorCode::kInvalidArgument, "{} comes from no library, so it cannot be embedded",
          qualifiedName(creator.nameSpace, creator.name));
   }
-  if (options_.embedPlugins && libraries_.insert(library).second &&
+  if (options_.embedPlugins && !library.empty() && libraries_.insert(library).second &&
       std::ranges::count(installedLibraries("plugins"), library) == 0) {
     description_.libraries.push_back({{}, library.filename(), segment(InputFile(library).readAll())});
   }

@@ -29,7 +29,7 @@ class EngineWriter {
   const std::string& nameOfValue(int32_t value) const { return description_.values[value].name; }
 
   int32_t segment(Blob bytes);
-  std::unique_ptr<format::PluginT> plugin(const Creator& creator);
+  std::unique_ptr<format::PluginT> plugin(const Creator& creator, bool hasOnlyKernels = false);
   void addTarget(std::unique_ptr<format::TargetT> target) { description_.targets.push_back(std::move(target)); }
 
   Blob finish();

@@ -1,5 +1,6 @@
 #include "builder/proto.hpp"
 
+#include <onnx/defs/attr_proto_util.h>
 #include <algorithm>
 #include <climits>
 #include <unordered_set>
@@ -111,6 +112,19 @@ Dims dimsOf(const pb::TypeProto& type) {
     dims.push_back(dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1);
   }
   return dims;
+}
+
+pb::TensorProto makeTensorProto(const std::string& name, const Tensor& dense) {
+  pb::TensorProto proto;
+  proto.set_name(name);
+  proto.set_data_type(static_cast<int32_t>(dense.type()));
+  proto.mutable_dims()->Assign(dense.shape().begin(), dense.shape().end());
+  proto.set_raw_data(dense.data(), dense.byteSize());
+  return proto;
+}
+
+void setAttribute(pb::NodeProto& node, const std::string& name, const FieldValue& value) {
+  *node.add_attribute() = std::visit([&](const auto& held) { return pb::MakeAttribute(name, held); }, value);
 }
 
 pb::ValueInfoProto makeValueInfo(const std::string& name, DataType type, const Dims& dims) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <onnx/onnx_pb.h>
+#include <ferrule/fields.hpp>
 #include <ferrule/tensor.hpp>
 
 #include <filesystem>
@@ -47,6 +48,9 @@ void dropInitializersFromInputs(pb::ModelProto& model);
 DataType typeOf(const pb::TypeProto& type);
 Dims dimsOf(const pb::TypeProto& type);
 pb::ValueInfoProto makeValueInfo(const std::string& name, DataType type, const Dims& dims = {});
+
+pb::TensorProto makeTensorProto(const std::string& name, const Tensor& dense);
+void setAttribute(pb::NodeProto& node, const std::string& name, const FieldValue& value);
 
 /// Where a model's external data is.
 inline std::filesystem::path folderOf(const std::filesystem::path& model) {

@@ -70,12 +70,12 @@ std::unique_ptr<format::NodeT> TargetWriter::writeNode(const pb::NodeProto& node
     }
     auto stored = std::make_unique<format::NodeT>();
     stored->name = node.name();
-    stored->plugin = engine_.plugin(creator);
+    stored->plugin = engine_.plugin(creator, !definition.plan.tactics[tactic].native);
     stored->fields = storeFields(match.instance->fields());
     stored->plan = std::make_unique<Plan>(definition.plan);
     stored->plan->tactics = {definition.plan.tactics[tactic]};
     stored->rank_guessed = definition.rankGuessed;
-    stored->kernels = writeModule(definition, tactic, onDevice);
+    stored->kernels = writeModule(match, tactic, onDevice);
     stored->on_device = onDevice;
     for (int i = 0; i < std::ssize(definition.plan.inputs); ++i) {
       const DataType type = fromOnnx(definition.plan.inputs[i].type);
@@ -97,7 +97,8 @@ std::unique_ptr<format::NodeT> TargetWriter::writeNode(const pb::NodeProto& node
   }
 }
 
-int32_t TargetWriter::writeModule(const Definition& definition, size_t tactic, bool onDevice) {
+int32_t TargetWriter::writeModule(const Match& match, size_t tactic, bool onDevice) {
+  const Definition& definition = match.definition.value();
   const FerruleModule* module = definition.code[tactic].module;
   if (module == nullptr) return -1;
   // Without the device, the same kernels for the CPU tell whether the launches fit them.
@@ -108,7 +109,8 @@ int32_t TargetWriter::writeModule(const Definition& definition, size_t tactic, b
   }
   const auto [entry, isNew] = modules_.try_emplace({module, onDevice}, target_->modules.size());
   if (isNew) {
-    const transport::KernelCode code = built_.side(onDevice).compile(definition.kernelCode(tactic));
+    const transport::KernelCode code =
+        built_.side(onDevice).compile(definition.kernelCode(tactic), match.instance->creator()->library.empty());
     const int32_t binary = code.binary.empty() ? -1 : engine_.segment(Blob::copyOf(bytesOf(code.binary)));
     target_->modules.push_back({{}, code.name, code.source, code.ptx, binary, code.architecture, code.oldestDriver});
   }

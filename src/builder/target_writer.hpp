@@ -26,7 +26,7 @@ class TargetWriter {
  private:
   /// A guest's tensors are its delegate's, so the engine knows only its constants.
   std::unique_ptr<format::NodeT> writeNode(const pb::NodeProto& node, bool onDevice, bool isGuest);
-  int32_t writeModule(const Definition& definition, size_t tactic, bool onDevice);
+  int32_t writeModule(const Match& match, size_t tactic, bool onDevice);
   std::unique_ptr<format::PartT> writePart(const Stage& stage, size_t index);
   void adoptGuests(pb::GraphProto& graph, format::PartT& part, std::map<std::string, int64_t>& opCounts);
   void declareBorders(pb::GraphProto& graph, format::PartT& part, size_t index);

@@ -1,6 +1,7 @@
 /// The commands behind `ferrule`. Each prints its report, and throws on failure.
 #pragma once
 
+#include <ferrule/authoring.hpp>
 #include <ferrule/builder.hpp>
 #include <ferrule/source_export.hpp>
 
@@ -33,5 +34,9 @@ void exportSources(const std::filesystem::path& engine, const std::filesystem::p
 void targets(const std::string& target, bool detect, bool asJson);
 void inspect(const std::filesystem::path& engine, bool asJson);
 void plugins(const std::vector<std::filesystem::path>& libraries, bool asJson);
+void newPlugin(const std::filesystem::path& folder, bool asJson);
+void compile(const std::filesystem::path& folder, const std::filesystem::path& library,
+             const std::vector<std::string>& flags, bool asJson);
+void check(const std::filesystem::path& library, CheckOptions options, bool asJson);
 
 }  // namespace ferrule::cli

@@ -1,9 +1,11 @@
 #include <CLI/CLI.hpp>
+#include <ferrule/log.hpp>
 #include <ferrule/survey.hpp>
 #include <ferrule/transport.hpp>
 
 #include <charconv>
 #include <cstdio>
+#include <cstdlib>
 
 #include "cli/commands.hpp"
 
@@ -66,9 +68,25 @@ void addRuntimeOptions(CLI::App& app, RuntimeOptions& options) {
   addPath(app, "--onnxruntime", options.onnxruntime, "Another ONNX Runtime library than the packaged one");
 }
 
+/// The Python package's launcher names the libraries that other packages offer here.
+void loadOfferedPlugins() {
+  const char* paths = std::getenv("FERRULE_PLUGINS");
+  for (const std::string& path : CLI::detail::split(paths != nullptr ? paths : "", ':')) {
+    try {
+      if (!path.empty()) PluginRegistry::global().loadLibraryOrThrow(path);
+    } catch (const Error& error) {
+      log(LogLevel::kWarning, error.what());
+    }
+  }
+}
+
 int runCommand(int argc, char** argv) {
   CLI::App app("Builds, runs and inspects inference engines with custom operators.", "ferrule");
   app.set_version_flag("--version", FERRULE_VERSION);
+  app.add_flag_callback(
+         "--prefix", [] { throw CLI::CallForVersion(installationPrefix(), 0); },
+         "Print the folder that Ferrule is installed in, and exit")
+      ->trigger_on_parse();
   app.require_subcommand(1);
   bool asJson = false;
   const auto addCommand = [&](const char* name, const char* help, const std::function<void()>& action) -> CLI::App& {
@@ -135,6 +153,26 @@ int runCommand(int argc, char** argv) {
       .add_option("libraries", libraries, "Plugin libraries")
       ->type_name("LIB");
 
+  addPath(addCommand("new", "Write a working plugin project", [&] { cli::newPlugin(folder, asJson); }), "folder",
+          folder, "A new folder, whose name becomes the operator's domain", true);
+
+  std::filesystem::path library;
+  std::vector<std::string> flags;
+  CLI::App& compiling = addCommand("compile", "Build a plugin library from a folder's sources and kernels",
+                                   [&] { cli::compile(folder, library, flags, asJson); });
+  addPath(compiling, "folder", folder, "The project", true);
+  addPath(compiling, "-o,--output", library, "The library to write", true);
+  addRepeated(compiling, "--flag", "FLAG", "For the compiler and the linker, as --flag=-lfoo; may be repeated",
+              [&](const std::string& flag) { flags.push_back(flag); });
+
+  CheckOptions checked;
+  CLI::App& checking = addCommand("check", "Run a library's operators on every device and tactic, and look for faults",
+                                  [&] { cli::check(library, checked, asJson); });
+  addPath(checking, "library", library, "The plugin library", true);
+  addPath(checking, "--cases", checked.cases, "A JSON file of your own inputs and expected outputs");
+  addRepeated(checking, "--device", "URI", "Only this device; may be repeated",
+              [&](const std::string& uri) { checked.devices.push_back(uri); });
+
   std::string scheme;
   bool asDot = false;
   bool measure = false;
@@ -147,11 +185,12 @@ int runCommand(int argc, char** argv) {
   listing.add_flag("--measure", measure, "Time each path");
   addRepeated(listing, "--plugin", "LIB", "A plugin library whose operators to show too",
               [](const std::string& path) { PluginRegistry::global().loadLibraryOrThrow(path); });
-  for (CLI::App* command : {&building, &running, &listing, &showing}) {
+  for (CLI::App* command : {&building, &running, &listing, &showing, &checking}) {
     addRepeated(*command, "--transport", "LIB", "A transport's library; may be repeated",
                 [](const std::string& path) { transport::loadTransportPlugin(path); });
   }
 
+  loadOfferedPlugins();
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -17,7 +17,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string expand(const fs::path& path, std::set<fs::path>& seen) {
+std::string moduleVariableOf(const fs::path& path) {
+  std::string variable = "k";
+  const std::string name = path.filename();
+  bool startsWord = true;
+  for (const unsigned char c : name.substr(0, name.find('.'))) {
+    const bool isKept = c < 128 && std::isalnum(c) != 0;
+    if (isKept) variable += static_cast<char>(startsWord ? std::toupper(c) : c);
+    startsWord = !isKept;
+  }
+  return variable + "Kernels";
+}
+
+}  // namespace
+
+std::string expandIncludes(const fs::path& path, std::set<fs::path>& seen) {
   if (!seen.insert(fs::weakly_canonical(path)).second) return "";
   const Blob bytes = InputFile(path).readAll();
   std::string_view whole = textOf(bytes.view());
@@ -31,7 +45,7 @@ std::string expand(const fs::path& path, std::set<fs::path>& seen) {
     constexpr std::string_view kInclude = "#include \"";
     if (line.starts_with(kInclude)) {
       const std::string name = line.substr(kInclude.size(), line.find('"', kInclude.size()) - kInclude.size());
-      text += expand(path.parent_path() / name, seen) + mark(number + 1);
+      text += expandIncludes(path.parent_path() / name, seen) + mark(number + 1);
     } else {
       text += line.starts_with("#include <ferrule/kernel.h>") || line.starts_with("#pragma once") ? "\n" : line + "\n";
     }
@@ -39,23 +53,9 @@ std::string expand(const fs::path& path, std::set<fs::path>& seen) {
   return text;
 }
 
-}  // namespace
-
 transport::KernelCode readKernels(const fs::path& path, std::set<fs::path>& read) {
-  return transport::getTransportPlugin("cuda").compileAhead({.name = path.filename(), .source = expand(path, read)},
-                                                            "");
-}
-
-std::string moduleVariableOf(const fs::path& path) {
-  std::string variable = "k";
-  const std::string name = path.filename();
-  bool startsWord = true;
-  for (const unsigned char c : name.substr(0, name.find('.'))) {
-    const bool isKept = c < 128 && std::isalnum(c) != 0;
-    if (isKept) variable += static_cast<char>(startsWord ? std::toupper(c) : c);
-    startsWord = !isKept;
-  }
-  return variable + "Kernels";
+  return transport::getTransportPlugin("cuda").compileAhead(
+      {.name = path.filename(), .source = expandIncludes(path, read)}, "");
 }
 
 void writeEmbeddedModule(const transport::KernelCode& code, const fs::path& folder) {

@@ -9,15 +9,15 @@
 
 namespace ferrule::detail {
 
-/// The file's kernels, with PTX where NVRTC is at hand. Devices' compilers have no include path, so each
-/// `#include "file"` is put in its place, once. `read` receives every file that was read.
+/// Devices' compilers have no include path, so each `#include "file"` is put in its place, once. `seen` receives every
+/// file that was read.
+FERRULE_API std::string expandIncludes(const std::filesystem::path& path, std::set<std::filesystem::path>& seen);
+
+/// The file's kernels, with PTX where NVRTC is at hand.
 FERRULE_API transport::KernelCode readKernels(const std::filesystem::path& path, std::set<std::filesystem::path>& read);
 
-/// "my_op.kernel" has the module "kMyOpKernels".
-FERRULE_API std::string moduleVariableOf(const std::filesystem::path& path);
-
-/// Writes NAME.h, a C header that defines the FerruleModule, and NAME.cpp, with its code for the CPU, where NAME is the
-/// name of the kernels' file.
+/// Writes NAME.h, a C header that defines the FerruleModule (kMyOpKernels for my_op.kernel), and NAME.cpp, with its
+/// code for the CPU, where NAME is the name of the kernels' file.
 FERRULE_API void writeEmbeddedModule(const transport::KernelCode& code, const std::filesystem::path& folder);
 
 }  // namespace ferrule::detail

@@ -8,6 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <mutex>
 #include <system_error>
 
 #include "codegen/cpu_module.hpp"
@@ -84,6 +85,7 @@ Toolchain::Toolchain(const ProcessorTarget& target) {
   command_.insert(command_.end(), target.flags().begin(), target.flags().end());
 
   const std::string macros = run({"-dM", "-E", "-x", "c++", "/dev/null"});
+  isClang_ = macros.find("#define __clang__ ") != std::string::npos;
   for (const ProcessorFeature& feature : knownFeatures()) {
     if (macros.find("#define " + std::string(feature.macro) + " ") != std::string::npos)
       features_.emplace_back(feature.name);
@@ -97,6 +99,13 @@ std::string Toolchain::run(const std::vector<std::string>& arguments) const {
 }
 
 std::string Toolchain::compileKernels(const transport::KernelCode& code) const try {
+  // An operator in Python is compiled when it is defined, and again for each engine.
+  static std::mutex mutex;
+  static auto& compiled = *new std::map<std::pair<std::vector<std::string>, std::string>, std::string>;
+  const std::scoped_lock lock(mutex);
+  std::string& binary = compiled[{command_, code.source}];
+  if (!binary.empty()) return binary;
+
   const TemporaryFolder folder;
   SourceFiles files = cpuKernelHeaders();
   files["kernels.cpp"] = cpuSourceOf(code, findKernels(code.source), transport::kCpuRegistrySymbol);
@@ -105,7 +114,7 @@ std::string Toolchain::compileKernels(const transport::KernelCode& code) const t
   arguments.insert(arguments.end(), {"-O3", "-shared", "-fPIC", "-s", "-static-libgcc", "-Wl,--as-needed",
                                      folder.path() / "kernels.cpp", "-o", folder.path() / "kernels.so"});
   run(arguments);
-  return std::string(textOf(InputFile(folder.path() / "kernels.so").readAll().view()));
+  return binary = textOf(InputFile(folder.path() / "kernels.so").readAll().view());
 } catch (...) {
   rethrowWith(ErrorCode::kCompilation, code.name + " does not compile for the CPU");
 }

@@ -44,6 +44,8 @@ class FERRULE_API Toolchain {
   /// The known features that its code may use.
   const std::vector<std::string>& features() const { return features_; }
 
+  bool isClang() const { return isClang_; }
+
   /// Runs the compiler with the target's flags and these.
   std::string run(const std::vector<std::string>& arguments) const;
 
@@ -53,6 +55,7 @@ class FERRULE_API Toolchain {
  private:
   std::vector<std::string> command_;
   std::vector<std::string> features_;
+  bool isClang_ = false;
 };
 
 }  // namespace ferrule::detail

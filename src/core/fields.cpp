@@ -27,7 +27,50 @@ std::optional<FieldValue> convertLike(const FieldValue& like, const FieldValue& 
   return std::nullopt;
 }
 
+template <class T>
+std::vector<T> elementsOf(const FerruleField& field) {
+  const auto* first = static_cast<const T*>(field.data);
+  return first != nullptr ? std::vector<T>(first, first + field.count) : std::vector<T>();
+}
+
+template <class T>
+T numberOf(const FerruleField& field) {
+  return field.data != nullptr ? *static_cast<const T*>(field.data) : T();
+}
+
 }  // namespace
+
+FieldValue fromAbi(const FerruleField& field) {
+  switch (field.type) {
+    case FERRULE_FIELD_INT:
+      return numberOf<int64_t>(field);
+    case FERRULE_FIELD_FLOAT:
+      return numberOf<float>(field);
+    case FERRULE_FIELD_STRING:
+      return field.data != nullptr ? std::string(static_cast<const char*>(field.data), field.count) : std::string();
+    case FERRULE_FIELD_INTS:
+      return elementsOf<int64_t>(field);
+    case FERRULE_FIELD_FLOATS:
+      return elementsOf<float>(field);
+    default:
+      fail(ErrorCode::kPlugin, "field {:?} has the unknown type {}", field.name, field.type);
+  }
+}
+
+FerruleField toAbi(const FieldSpec& spec, const FieldValue& value) {
+  FerruleField field{spec.name.c_str(), static_cast<int32_t>(value.index()), spec.required ? 1 : 0, nullptr, 1};
+  std::visit(
+      [&]<class T>(const T& held) {
+        if constexpr (std::is_arithmetic_v<T>) {
+          field.data = &held;
+        } else {
+          field.data = held.data();
+          field.count = held.size();
+        }
+      },
+      value);
+  return field;
+}
 
 const char* typeNameOf(const FieldValue& value) {
   return std::array{"int", "float", "string", "ints", "floats"}[value.index()];

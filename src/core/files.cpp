@@ -100,11 +100,15 @@ void writeFileAtomically(const fs::path& path, std::initializer_list<ByteView> p
   failOnFile("write", path, cause);
 }
 
+fs::path libraryFolder() {
+  return fs::path(kOwnPath != nullptr ? kOwnPath : "").parent_path();
+}
+
 std::vector<fs::path> installedLibraries(const char* folder) {
   std::vector<fs::path> libraries;
   if (kOwnPath == nullptr) return libraries;
   std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(fs::path(kOwnPath).parent_path() / "ferrule" / folder, absent)) {
+  for (const auto& entry : fs::directory_iterator(libraryFolder() / "ferrule" / folder, absent)) {
     if (entry.path().extension() == ".so") libraries.push_back(entry.path());
   }
   std::ranges::sort(libraries);

@@ -63,6 +63,9 @@ bool writeAll(int descriptor, ByteView bytes);
 /// Replaces the file in one step, so that a failure or a crash leaves the earlier one.
 FERRULE_API void writeFileAtomically(const std::filesystem::path& path, std::initializer_list<ByteView> parts);
 
+/// Where this library is.
+FERRULE_API std::filesystem::path libraryFolder();
+
 /// The libraries that were installed with this one, in `ferrule/FOLDER` beside it, sorted.
 FERRULE_API std::vector<std::filesystem::path> installedLibraries(const char* folder);
 

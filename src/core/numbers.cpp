@@ -31,6 +31,22 @@ double readReal(const void* element, DataType type) {
   }
 }
 
+void writeReal(void* element, DataType type, double value) {
+  const auto store = [&](auto converted) { std::memcpy(element, &converted, sizeOf(type)); };
+  switch (type) {
+    case DataType::kFloat32:
+      return store(static_cast<float>(value));
+    case DataType::kFloat64:
+      return store(value);
+    case DataType::kFloat16:
+      return store(static_cast<_Float16>(value));
+    case DataType::kBFloat16:
+      return store(std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16);
+    default:
+      return store(static_cast<int64_t>(std::clamp(value, -0x1p63, 0x1.FFFFFFFFFFFFFp62)));
+  }
+}
+
 int64_t readInteger(const void* element, DataType type) {
   static_assert(std::endian::native == std::endian::little);
   uint64_t bits = 0;

@@ -1,31 +1,12 @@
 #include "engine/instance.hpp"
 
 #include <algorithm>
-#include <type_traits>
 
 #include "core/fail.hpp"
 #include "core/uri.hpp"
 #include "engine/definition_builder.hpp"
 
 namespace ferrule::detail {
-namespace {
-
-FerruleField viewOf(const FieldSpec& spec, const FieldValue& value) {
-  FerruleField field{spec.name.c_str(), static_cast<int32_t>(value.index()), spec.required ? 1 : 0, nullptr, 1};
-  std::visit(
-      [&]<class T>(const T& held) {
-        if constexpr (std::is_arithmetic_v<T>) {
-          field.data = &held;
-        } else {
-          field.data = held.data();
-          field.count = held.size();
-        }
-      },
-      value);
-  return field;
-}
-
-}  // namespace
 
 transport::KernelCode Definition::kernelCode(size_t tactic) const {
   const FerruleModule& module = *code[tactic].module;
@@ -53,10 +34,11 @@ std::vector<size_t> Definition::tacticsFor(const Machine& machine) const {
 
 Instance::Instance(CreatorHandle creator, const Fields& fields, std::vector<Tensor> constants)
     : creator_(std::move(creator)), host_(creator_->code.get()), constants_(std::move(constants)) {
+  host_.creator = creator_->abi;
   const std::vector<FieldValue> values = resolveFields(creator_->fields, fields);
   std::vector<FerruleField> views;
   for (size_t i = 0; i < values.size(); ++i) {
-    views.push_back(viewOf(creator_->fields[i], values[i]));
+    views.push_back(toAbi(creator_->fields[i], values[i]));
     fields_[creator_->fields[i].name] = values[i];
   }
   const auto create = creator_->abi->op->create;

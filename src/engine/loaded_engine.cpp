@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "core/processor.hpp"
 #include "engine/bound_delegate.hpp"
 
 namespace ferrule::detail {
@@ -37,14 +38,18 @@ class Binder {
   }
 
  private:
-  CreatorHandle require(const format::PluginT& plugin, CreatorKind kind, const std::string& user) const {
+  CreatorHandle require(const format::PluginT& plugin, CreatorKind kind, const std::string& user,
+                        bool fileHasKernels = false) const {
     if (CreatorHandle found = registry_.findCreator(plugin.name, plugin.version, plugin.name_space, kind)) return found;
     const auto& libraries = file_.description().libraries;
     const bool isEmbedded = std::ranges::find(libraries, plugin.library, &format::LibraryT::name) != libraries.end();
-    fail(isEmbedded ? ErrorCode::kCodeNotAllowed : ErrorCode::kNotFound, "{} needs {}\n  {}", user,
+    const bool isInFile = isEmbedded || (fileHasKernels && plugin.library.empty());
+    fail(isInFile ? ErrorCode::kCodeNotAllowed : ErrorCode::kNotFound, "{} needs {}\n  {}", user,
          registry_.explainMiss(plugin.name, plugin.version, plugin.name_space, kind, plugin.library),
-         isEmbedded ? "the file holds that library; if you trust the file, pass --allow-code (allow_code=True)"
-                    : "pass the library with --plugin (plugins=[...])");
+         isInFile ? fmt::format("the file holds {}; if you trust the file, pass --allow-code (allow_code=True)",
+                                isEmbedded ? "that library" : "its kernels")
+         : plugin.library.empty() ? "it came from no library: the program must define it"
+                                  : "pass the library with --plugin (plugins=[...])");
   }
 
   std::vector<Tensor> constantsOf(const format::NodeT& node) const {
@@ -58,12 +63,15 @@ class Binder {
     const std::string label = labelOf(node.name, node.plugin->name_space, node.plugin->name);
     transport::Device& device = node.on_device ? device_ : transport::hostDevice();
     const format::TacticT& tactic = node.plan->tactics[0];
-    const bool useFilesKernels =
-        options_.allowCode && node.kernels >= 0 && (node.on_device || target_.modules[node.kernels].binary >= 0);
-    const auto code = useFilesKernels ? file_.kernelCode(target_.modules[node.kernels]) : transport::KernelCode();
-    const bool needsPlugin = !useFilesKernels || tactic.native || node.rank_guessed;
+    const format::ModuleT* module = node.kernels >= 0 ? &target_.modules[node.kernels] : nullptr;
+    const bool hasKernels =
+        module != nullptr && (node.on_device || (module->binary >= 0 && module->architecture == hostInstructionSet()));
+    const auto code = options_.allowCode && hasKernels ? file_.kernelCode(*module) : transport::KernelCode();
+    const bool standsAlone = hasKernels && !tactic.native && !node.rank_guessed;
     const CreatorHandle creator =
-        needsPlugin ? require(*node.plugin, CreatorKind::kOperator, fmt::format("node {:?}", node.name)) : nullptr;
+        options_.allowCode && standsAlone
+            ? nullptr
+            : require(*node.plugin, CreatorKind::kOperator, fmt::format("node {:?}", node.name), standsAlone);
     try {
       if (!creator) return std::make_shared<BoundOperator>(label, *node.plan, device, code);
       const auto instance = std::make_shared<Instance>(creator, restoreFields(node.fields), constantsOf(node));

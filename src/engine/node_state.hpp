@@ -14,7 +14,7 @@
 namespace ferrule::detail {
 
 /// What one context remembers of one operator: its formulas' values at the latest shape, its kernels and its report.
-class NodeState {
+class FERRULE_API NodeState {
  public:
   using Tensors = std::span<const Tensor* const>;
 

@@ -25,9 +25,7 @@ constexpr size_t kMostInputs = 16;
 constexpr int32_t kMostRank = 6;
 constexpr int kMostAttempts = 2000;
 
-struct InputSpec : OperatorSchema::Input {
-  int32_t rank;
-};
+using InputSpec = OperatorSchema::Input;
 
 /// Notes the inputs that `define` declares, also where it goes on to refuse them.
 struct Recorder : detail::DefinitionBuilder {
@@ -35,10 +33,9 @@ struct Recorder : detail::DefinitionBuilder {
     input = [](FerruleDefinition* self, const FerruleInputSpec* spec, FerruleInput* result) {
       auto& recorder = *static_cast<Recorder*>(self);
       const bool isScalar = (spec->flags & FERRULE_INPUT_SCALAR) != 0;
-      recorder.specs.push_back(
-          {{spec->name != nullptr ? spec->name : "", (spec->flags & FERRULE_INPUT_OPTIONAL) != 0,
-            isScalar ? fromOnnx(std::countr_zero(spec->types)) : DataType::kNone, isScalar ? 0 : spec->types},
-           isScalar ? 0 : spec->rank});
+      recorder.specs.push_back({spec->name != nullptr ? spec->name : "", (spec->flags & FERRULE_INPUT_OPTIONAL) != 0,
+                                isScalar ? fromOnnx(std::countr_zero(spec->types)) : DataType::kNone,
+                                isScalar ? 0 : spec->types, isScalar ? 0 : spec->rank});
       return recorder.declare(self, spec, result);
     };
   }
@@ -238,7 +235,10 @@ OperatorSchema schemaOf(const CreatorHandle& creator) {
   std::string refusal;
   for (const std::optional<int64_t> number : {std::optional<int64_t>(), {1}, {2}, {64}}) {
     try {
-      return Probe(creator, exampleFields(*creator, number)).run();
+      const Fields fields = exampleFields(*creator, number);
+      OperatorSchema schema = Probe(creator, fields).run();
+      schema.exampleFields = fields;
+      return schema;
     } catch (const Error& error) {
       if (!number) refusal = error.what();
     }

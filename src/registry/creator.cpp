@@ -20,34 +20,6 @@ void requireKnownAbi(uint32_t version) {
        FERRULE_ABI_VERSION);
 }
 
-template <class T>
-std::vector<T> elementsOf(const FerruleField& field) {
-  const auto* first = static_cast<const T*>(field.data);
-  return first != nullptr ? std::vector<T>(first, first + field.count) : std::vector<T>();
-}
-
-template <class T>
-T numberOf(const FerruleField& field) {
-  return field.data != nullptr ? *static_cast<const T*>(field.data) : T();
-}
-
-FieldValue defaultOf(const FerruleField& field) {
-  switch (field.type) {
-    case FERRULE_FIELD_INT:
-      return numberOf<int64_t>(field);
-    case FERRULE_FIELD_FLOAT:
-      return numberOf<float>(field);
-    case FERRULE_FIELD_STRING:
-      return field.data != nullptr ? std::string(static_cast<const char*>(field.data), field.count) : std::string();
-    case FERRULE_FIELD_INTS:
-      return elementsOf<int64_t>(field);
-    case FERRULE_FIELD_FLOATS:
-      return elementsOf<float>(field);
-    default:
-      fail(ErrorCode::kPlugin, "field {:?} has the unknown type {}", field.name, field.type);
-  }
-}
-
 /// The services go first, so that resources are released while their code is mapped.
 struct OpenLibrary {
   explicit OpenLibrary(SharedObject object) : code(std::move(object)), host(&code) {}
@@ -94,7 +66,7 @@ CreatorHandle makeCreator(const FerruleCreator& abi, const char* nameSpace, cons
   for (size_t i = 0; isOperator && i < abi.op->fieldCount; ++i) {
     const FerruleField& field = abi.op->fields[i];
     creator.fields.push_back(
-        {std::string(checkedName(field.name, "a field's name")), defaultOf(field), field.required != 0});
+        {std::string(checkedName(field.name, "a field's name")), fromAbi(field), field.required != 0});
   }
   return std::make_shared<const Creator>(std::move(creator));
 }

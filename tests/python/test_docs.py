@@ -7,6 +7,8 @@ import pytest
 from support import BUILD, ROOT, program, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The tutorial's steps build on each other, so test_authoring.py runs them.
+ALONE = [page for page in PAGES[1:] if page.stem != "tutorial"]
 BLOCK = re.compile(r"(?:<!-- (\S+) -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 
 
@@ -29,7 +31,7 @@ def test_a_quotation_is_in_its_file(source, language, text):
 
 @pytest.mark.parametrize(
     ("source", "language", "text"),
-    [b for b in blocks(PAGES[1:]) if not b.values[0] and b.values[1] in ("python", "sh")],
+    [b for b in blocks(ALONE) if not b.values[0] and b.values[1] in ("python", "sh")],
 )
 def test_an_example_runs(source, language, text, tmp_path):
     (tmp_path / "build").mkdir()

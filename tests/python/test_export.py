@@ -120,7 +120,7 @@ def test_a_kernels_fault_is_the_result_of_the_run(tmp_path):
 
 
 def test_letterbox_exports_with_its_strides_and_floats(tmp_path):
-    graph = "(uint8[1, 5, 7, 3] x) => (float[1, 3, 4, 4] y, float[1, 3] p) { y, p = ferrule.Letterbox<height = 4, width = 4>(x) }"
+    graph = "(uint8[1, 5, 7, 3] x) => (float[] y, float[] p) { y, p = ferrule.Letterbox<height = 4, width = 4>(x) }"
     image = np.random.default_rng(0).integers(0, 256, (1, 5, 7, 3), np.uint8)
     planes, placement = np.empty((1, 3, 4, 4), "f4"), np.empty((1, 3), "f4")
     assert compiled(build(graph, target="c"), tmp_path)(image, planes, placement) == 0

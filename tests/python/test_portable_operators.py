@@ -10,8 +10,7 @@ from support import build, by_onnxruntime, model, node_tests, run
 
 import ferrule
 
-NAMES = """Add AveragePool BatchNormalization Clip Concat Conv Div Flatten Gemm GlobalAveragePool GlobalMaxPool HardSigmoid
-    HardSwish Identity LeakyRelu MatMul MaxPool Mul ReduceMean Relu Reshape Sigmoid Softmax Sub Tanh Transpose""".split()  # noqa: SIM905
+NAMES = {creator.name for creator in ferrule.registry.creators() if creator.namespace == "ferrule.portable"}
 LIMITS = "must be float32|no tensor|one or two dimensions|does not train|it has 1 outputs|must have 2 axes"
 
 
@@ -38,7 +37,7 @@ def test_onnxs_node_tests_pass_or_meet_a_stated_limit(device):
         (actual,) = engine.run(inputs).values()
         np.testing.assert_allclose(actual, outputs[0], case.rtol, 1e-6, err_msg=case.name, strict=True)
         passed.append(proto.graph.node[0].op_type)
-    assert set(passed) == set(NAMES)
+    assert set(passed) == NAMES >= {"Conv", "Gemm", "Add", "Mul", "Relu", "Clip", "MaxPool", "Reshape", "Softmax"}
     assert len(passed) >= 140
 
 

@@ -152,7 +152,8 @@ def test_one_file_built_without_a_gpu_runs_here_and_on_the_gpu_without_nvrtc(tmp
     targets = "--target", "nvidia/h100", "--target", "host"
     run("ferrule", "build", "m.onnx", "-o", "e.fer", "--plugin", PLAIN, *targets, cwd=tmp_path, env=no_gpu)
     assert "kernels plain.kernel: source, ptx, cubin for sm_90" in run("ferrule", "inspect", tmp_path / "e.fer").stdout
-    script = "e = ferrule.load('e.fer', {}); print(e.device, e.run({{'x': [1]}})['y'], 'nvrtc' in open('/proc/self/maps').read())"
+    script = """e = ferrule.load('e.fer', {})
+print(e.device, e.run({{'x': [1]}})['y'], 'nvrtc' in open('/proc/self/maps').read())"""
     assert in_python(script.format(repr(str(PLAIN))), tmp_path, **no_gpu) == "cpu:// [2.] False\n"
     assert in_python(script.format(repr(str(PLAIN))), tmp_path, **STAND_IN) == "cuda://0 [2.] False\n"
     by_cubin = in_python(script.format("allow_code=True"), tmp_path, **STAND_IN, FAKE_CUDA_REFUSE_PTX="1")

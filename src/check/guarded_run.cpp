@@ -1,0 +1,122 @@
+#include "check/guarded_run.hpp"
+
+#include <fmt/format.h>
+#include <ferrule/error.hpp>
+#include <ferrule/transport.hpp>
+
+#include <algorithm>
+#include <deque>
+
+#include "core/files.hpp"
+#include "engine/node_state.hpp"
+
+namespace ferrule::detail {
+namespace {
+
+/// Wide enough that a missing bounds check in a block of 1,024 threads stays within it.
+constexpr size_t kGuardBytes = 1 << 16;
+
+/// A tensor on a device, between guards.
+class Guarded {
+ public:
+  Guarded(transport::Stream& stream, std::string name, DataType type, const Shape& shape, const Tensor& initial,
+          std::byte fill)
+      : stream_(stream),
+        name_(std::move(name)),
+        start_(usesHandles(stream.device().info().device) ? 0 : kGuardBytes),
+        before_(start_ + byteSizeOf(type, shape) + kGuardBytes, fill),
+        memory_(stream.device().allocate(before_.size())),
+        tensor_(Tensor(memory_, type, shape).movedTo(memory_, start_)) {
+    const size_t given = std::min(initial.byteSize(), tensor_.byteSize());
+    std::copy_n(static_cast<const std::byte*>(initial.data()), given, before_.begin() + static_cast<ptrdiff_t>(start_));
+    stream.copy({memory_->handle, 0, false}, {before_.data(), 0, true}, before_.size());
+    stream.synchronize();
+  }
+
+  const Tensor& tensor() const { return tensor_; }
+
+  /// Reads the memory back, and says what has changed that must not.
+  std::string inspect(bool isReadOnly) {
+    after_ = Blob::allocate(before_.size());
+    stream_.copy({after_.data(), 0, true}, {memory_->handle, 0, false}, after_.size);
+    stream_.synchronize();
+    const auto isKept = [&](size_t first, size_t end) {
+      return std::equal(after_.data() + first, after_.data() + end, before_.data() + first);
+    };
+    const size_t end = start_ + tensor_.byteSize();
+    if (!isKept(0, start_)) return "it writes before the start of " + name_;
+    if (!isKept(end, after_.size)) return "it writes past the declared end of " + name_;
+    return isReadOnly && !isKept(start_, end) ? "it changes " + name_ : "";
+  }
+
+  /// After `inspect`.
+  Tensor result(const Shape& shape) const {
+    return {after_.data() + start_, tensor_.type(), shape, kHost, after_.owner};
+  }
+
+ private:
+  transport::Stream& stream_;
+  std::string name_;
+  size_t start_;
+  std::vector<std::byte> before_;
+  std::shared_ptr<transport::Memory> memory_;
+  Tensor tensor_;
+  Blob after_;
+};
+
+}  // namespace
+
+GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const std::vector<Tensor>& inputs,
+                         std::byte fill, int threads) {
+  const Plan& plan = op->plan();
+  const auto stream = op->device().createStream(nullptr);
+  const FerruleThreads pool = transport::hostDevice().threads(threads);
+  const Tensor absent;
+  std::deque<Guarded> read;
+  std::vector<const Tensor*> operands;
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    const Tensor& input = i < inputs.size() ? inputs[i] : absent;
+    const bool isPassedAsItIs = !input || plan.inputs[i].scalar_type != 0;
+    operands.push_back(isPassedAsItIs ? &input
+                                      : &read.emplace_back(*stream, "input " + plan.inputs[i].name, input.type(),
+                                                           input.shape(), input, fill)
+                                             .tensor());
+  }
+  NodeState node(op, kNoLimits);
+  node.setInputs(operands, pool.count);
+
+  std::deque<Guarded> written;
+  std::vector<const Tensor*> outputs;
+  for (const format::PlanOutputT& output : plan.outputs) {
+    const Tensor& initial = output.alias >= 0 ? inputs[output.alias] : absent;
+    outputs.push_back(&written
+                           .emplace_back(*stream, "output " + output.name, fromOnnx(output.type),
+                                         node.outputShape(outputs.size()), initial, fill)
+                           .tensor());
+  }
+  const Shape workspaceShape{static_cast<int64_t>(node.workspaceBytes())};
+  void* workspace =
+      written.emplace_back(*stream, "the workspace", DataType::kUInt8, workspaceShape, absent, fill).tensor().data();
+  node.run(outputs, workspace, op->device().isHost() ? nullptr : stream.get(), pool);
+  node.fetchReport(*stream);
+  stream->synchronize();
+
+  GuardedResult result;
+  for (auto* buffers : {&written, &read}) {
+    for (Guarded& buffer : *buffers) {
+      if (std::string trespass = buffer.inspect(buffers == &read); result.trespass.empty())
+        result.trespass = std::move(trespass);
+    }
+  }
+  try {
+    node.raiseFault();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInvalidArgument) throw;
+    result.fault = error.what();
+    return result;
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) result.outputs.push_back(written[i].result(node.reportedShape(i)));
+  return result;
+}
+
+}  // namespace ferrule::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <ferrule/tensor.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/bound_operator.hpp"
+
+namespace ferrule::detail {
+
+struct GuardedResult {
+  std::vector<Tensor> outputs;  ///< On the host.
+  std::string fault;            ///< What the operator reported in their place.
+  std::string trespass;         ///< What it wrote that it must not.
+};
+
+/// Runs an operator once, with guard bytes round each tensor and the workspace. Those, the outputs and the workspace
+/// start as `fill`. A buffer of OpenCL's is passed whole, so it has guards after it alone.
+GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const std::vector<Tensor>& inputs,
+                         std::byte fill, int threads);
+
+}  // namespace ferrule::detail
