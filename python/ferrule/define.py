@@ -9,11 +9,11 @@ import traceback
 import types
 import typing
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import ferrule
 from ferrule import _builder
-from ferrule._arguments import Field, fields_of
+from ferrule._arguments import fields_of
 from ferrule._errors import Error, InvalidArgumentError
 from ferrule._kernels import Kernels, Tactic, Triton, current_tactic
 from ferrule._symbols import (
@@ -31,10 +31,13 @@ from ferrule._symbols import (
     trace,
 )
 
+if TYPE_CHECKING:
+    from ferrule._arguments import Field
+
 __all__ = [
-    "REPORT", "Bool", "Dim", "Float16", "Float32", "FloatInput", "Floats", "Int32", "Int64", "IntInput", "Kernels", "Rank",
-    "Tensor", "Triton", "UInt8", "ceil_div", "data_dependent_size", "empty", "empty_like", "fault", "in_place", "int32",
-    "int64", "maximum", "minimum", "operator", "require", "select", "tactic", "workspace",
+    "REPORT", "Bool", "Dim", "Float16", "Float32", "FloatInput", "Floats", "Int32", "Int64", "IntInput", "Kernels",
+    "Rank", "Tensor", "Triton", "UInt8", "ceil_div", "data_dependent_size", "empty", "empty_like", "fault", "in_place",
+    "int32", "int64", "maximum", "minimum", "operator", "require", "select", "tactic", "workspace",
 ]  # fmt: skip
 
 
@@ -129,7 +132,7 @@ def in_place(tensor: Tensor) -> Tensor:
 
 
 def tactic(name: str) -> None:
-    """Starts another way to compute the outputs, of the launches that follow. The first that suits a device is its default."""
+    """Starts another way to compute the outputs, of the launches that follow."""
     trace().tactics.append(Tactic(name))
 
 

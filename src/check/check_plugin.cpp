@@ -123,12 +123,13 @@ class Checker {
         });
       }
     }
-    if (reference_ && reference_->fault.empty()) attempt("in a saved engine", [&] { checkSaved(); });
+    if (reference_ && reference_->fault.empty() && report_.problems.empty())
+      attempt("in a saved engine", [&] { checkSaved(); });
   }
 
   void checkTactic(const std::shared_ptr<const BoundOperator>& op) {
-    const GuardedResult first = runGuarded(op, case_->inputs, kFills[0], 1);
-    const GuardedResult second = runGuarded(op, case_->inputs, kFills[1], 3);
+    const GuardedResult first = runGuarded(op, case_->inputs, {kFills[0], kFills[1]}, 1);
+    const GuardedResult second = runGuarded(op, case_->inputs, {kFills[1], kFills[0]}, 3);
     if (std::ranges::count(report_.runs, where_) == 0) report_.runs.push_back(where_);
     for (const std::string& trespass : {first.trespass, second.trespass}) {
       if (!trespass.empty()) return complain("trespass", trespass);

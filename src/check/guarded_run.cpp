@@ -66,8 +66,8 @@ class Guarded {
 
 }  // namespace
 
-GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const std::vector<Tensor>& inputs,
-                         std::byte fill, int threads) {
+GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const std::vector<Tensor>& inputs, Fill fill,
+                         int threads) {
   const Plan& plan = op->plan();
   const auto stream = op->device().createStream(nullptr);
   const FerruleThreads pool = transport::hostDevice().threads(threads);
@@ -79,7 +79,7 @@ GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const s
     const bool isPassedAsItIs = !input || plan.inputs[i].scalar_type != 0;
     operands.push_back(isPassedAsItIs ? &input
                                       : &read.emplace_back(*stream, "input " + plan.inputs[i].name, input.type(),
-                                                           input.shape(), input, fill)
+                                                           input.shape(), input, fill.read)
                                              .tensor());
   }
   NodeState node(op, kNoLimits);
@@ -91,12 +91,14 @@ GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const s
     const Tensor& initial = output.alias >= 0 ? inputs[output.alias] : absent;
     outputs.push_back(&written
                            .emplace_back(*stream, "output " + output.name, fromOnnx(output.type),
-                                         node.outputShape(outputs.size()), initial, fill)
+                                         node.outputShape(outputs.size()), initial, fill.written)
                            .tensor());
   }
   const Shape workspaceShape{static_cast<int64_t>(node.workspaceBytes())};
   void* workspace =
-      written.emplace_back(*stream, "the workspace", DataType::kUInt8, workspaceShape, absent, fill).tensor().data();
+      written.emplace_back(*stream, "the workspace", DataType::kUInt8, workspaceShape, absent, fill.written)
+          .tensor()
+          .data();
   node.run(outputs, workspace, op->device().isHost() ? nullptr : stream.get(), pool);
   node.fetchReport(*stream);
   stream->synchronize();

@@ -17,9 +17,14 @@ struct GuardedResult {
   std::string trespass;         ///< What it wrote that it must not.
 };
 
-/// Runs an operator once, with guard bytes round each tensor and the workspace. Those, the outputs and the workspace
-/// start as `fill`. A buffer of OpenCL's is passed whole, so it has guards after it alone.
-GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const std::vector<Tensor>& inputs,
-                         std::byte fill, int threads);
+struct Fill {
+  std::byte written;  ///< What the outputs, the workspace and their guards start as.
+  std::byte read;     ///< The inputs' guards.
+};
+
+/// Runs an operator once, with guard bytes round each tensor and the workspace. A buffer of OpenCL's is passed whole,
+/// so it has guards after it alone.
+GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const std::vector<Tensor>& inputs, Fill fill,
+                         int threads);
 
 }  // namespace ferrule::detail

@@ -11,7 +11,7 @@ namespace {
 using namespace ferrule::plugin;
 
 enum Fault : int {
-  kNone,
+  kSound,
   kOverrun,
   kUnderrun,
   kUnwritten,
@@ -73,6 +73,6 @@ struct With : Copy {
 
 }  // namespace
 
-FERRULE_PLUGIN_LIBRARY(With<kNone>, With<kOverrun>, With<kUnderrun>, With<kUnwritten>, With<kOverread>,
+FERRULE_PLUGIN_LIBRARY(With<kSound>, With<kOverrun>, With<kUnderrun>, With<kUnwritten>, With<kOverread>,
                        With<kChangesInput>, With<kWorkspace>, With<kStale>, With<kDisagrees>, With<kSize>, With<kField>,
                        With<kCrash>)

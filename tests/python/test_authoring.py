@@ -124,14 +124,7 @@ def test_check_runs_the_authors_cases(case, message, tmp_path):
 
 @pytest.mark.long
 def test_the_standard_operators_pass_the_check():
-    done = run(
-        "ferrule",
-        "check",
-        BUILD / "lib/ferrule/plugins/libferrule_ops.so",
-        "--cases",
-        ROOT / "tests/standard_cases.json",
-    )
-    assert done.stdout.count(": ok, in") >= 12
+    assert run("ferrule", "check", BUILD / "lib/ferrule/plugins/libferrule_ops.so").stdout.count(": ok, in") >= 14
 
 
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.long)])

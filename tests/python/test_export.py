@@ -79,7 +79,9 @@ def test_a_cnn_exported_for_an_aarch64_tag_runs_under_qemu(digits, tmp_path):
     assert "-mcpu=neoverse-v1" in (tmp_path / "out/Makefile").read_text()
     (tmp_path / "main.c").write_text("""#include <stdio.h>\n#include "out/net.h"
         float x[NET_INPUT0_COUNT], y[NET_OUTPUT0_COUNT];
-        int main(void) { return !fread(x, sizeof x, 1, stdin) || net_run(x, y) || !fwrite(y, sizeof y, 1, fopen("y", "w")); }""")
+        int main(void) {
+          return !fread(x, sizeof x, 1, stdin) || net_run(x, y) || !fwrite(y, sizeof y, 1, fopen("y", "w"));
+        }""")
     gcc = program("aarch64-linux-gnu-gcc")
     run(program("make"), "-C", tmp_path / "out")
     run(gcc, "-static", "main.c", "-Lout", "-lnet", "-lm", cwd=tmp_path)
@@ -92,7 +94,8 @@ def test_a_cnn_exported_for_an_aarch64_tag_runs_under_qemu(digits, tmp_path):
 def test_the_function_registry_is_small_and_needs_no_library(flags, tmp_path):
     source = tmp_path / "all.c"
     source.write_text(f"""#include "{ROOT}/src/micro/func_registry.c"\n#include <ferrule/func_index.h>
-        void (*const kept[])(void) = {{(void (*)(void))ferruleFuncIndexCreate, (void (*)(void))ferruleFuncIndexLookup}};\n""")
+        typedef void (*Any)(void);
+        const Any kept[] = {{(Any)ferruleFuncIndexCreate, (Any)ferruleFuncIndexLookup}};\n""")
     options = "-Os", "-ffreestanding", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"
     run(program("arm-none-eabi-gcc"), *flags, *options, "-c", source, cwd=tmp_path)
     assert int(run("arm-none-eabi-size", tmp_path / "all.o").stdout.split()[6]) < 1500
