@@ -95,10 +95,9 @@ GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const s
                            .tensor());
   }
   const Shape workspaceShape{static_cast<int64_t>(node.workspaceBytes())};
-  void* workspace =
-      written.emplace_back(*stream, "the workspace", DataType::kUInt8, workspaceShape, absent, fill.written)
-          .tensor()
-          .data();
+  void* workspace = written.emplace_back(*stream, "the workspace", DataType::kUInt8, workspaceShape, absent, fill.read)
+                        .tensor()
+                        .data();
   node.run(outputs, workspace, op->device().isHost() ? nullptr : stream.get(), pool);
   node.fetchReport(*stream);
   stream->synchronize();

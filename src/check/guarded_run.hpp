@@ -18,8 +18,8 @@ struct GuardedResult {
 };
 
 struct Fill {
-  std::byte written;  ///< What the outputs, the workspace and their guards start as.
-  std::byte read;     ///< The inputs' guards.
+  std::byte written;  ///< What the outputs and their guards start as.
+  std::byte read;     ///< The workspace, its guards and those of the inputs.
 };
 
 /// Runs an operator once, with guard bytes round each tensor and the workspace. A buffer of OpenCL's is passed whole,

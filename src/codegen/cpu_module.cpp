@@ -17,6 +17,8 @@ std::string cpuSourceOf(const transport::KernelCode& code, const KernelNames& ke
   }
   return fmt::format(R"(#include "ferrule/kernel_cpu.h"
 
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
 namespace ferrule_kernels {{
 namespace {{
 namespace source {{
