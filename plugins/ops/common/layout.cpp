@@ -68,22 +68,30 @@ HWY_INLINE void transposeStrip(Tag tag, const float* from, int64_t fromStride, f
   hn::StoreU(hn::InterleaveUpper(tag, upperEven, upperOdd), tag, to + 3 * toStride);
 }
 
-/// Takes a cache line of each row at a time. The last strips overlap those before them.
+/// Goes along the longer side first, which is that of the planes: with many of them in hand at once, planes whose size
+/// is a power of two would push each other out of the cache. The last strips overlap those before them.
 template <class Tag>
 HWY_NOINLINE void transposeStrips(Tag tag, const float* from, int64_t fromStride, int64_t rows, int64_t columns,
                                   float* to, int64_t toStride) {
   constexpr int64_t kRows = hn::MaxLanes(Tag());
-  for (int64_t line = 0; line < columns; line += 16) {
-    const int64_t width = std::min<int64_t>(columns - line, 16);
+  constexpr int64_t kColumnsInCache = 128;
+  const auto strip = [&](int64_t row, int64_t column) __attribute__((always_inline)) {
+    transposeStrip(tag, from + row * fromStride + column, fromStride, to + column * toStride + row, toStride);
+  };
+  if (rows > columns) {
+    for (int64_t left = 0; left < columns; left += 4) {
+      const int64_t column = std::min(left, columns - 4);
+      for (int64_t row = 0; row + kRows < rows; row += kRows) strip(row, column);
+      strip(rows - kRows, column);
+    }
+    return;
+  }
+  for (int64_t first = 0; first < columns; first += kColumnsInCache) {
+    const int64_t last = std::min(first + kColumnsInCache, columns) - 4;
     for (int64_t top = 0; top < rows; top += kRows) {
       const int64_t row = std::min(top, rows - kRows);
-      const float* source = from + row * fromStride + line;
-      float* target = to + line * toStride + row;
-      int64_t column = 0;
-      for (; column + 4 < width; column += 4) {
-        transposeStrip(tag, source + column, fromStride, target + column * toStride, toStride);
-      }
-      transposeStrip(tag, source + width - 4, fromStride, target + (width - 4) * toStride, toStride);
+      for (int64_t column = first; column < last; column += 4) strip(row, column);
+      strip(row, last);
     }
   }
 }

@@ -94,7 +94,7 @@ void findCorners(const Work& work, int64_t offsetGroup) {
 template <int Vectors, bool Keeps>
 void sampleVectors(const Work& work, const float* slice, int64_t channel, int64_t kept = 0) {
   const Floats floats;
-  const int64_t depth = Vectors * kLanes == kSliceDepth ? kSliceDepth : work.tile.layout.depth;
+  const int64_t depth = work.tile.layout.depth;
   const auto isKept = hn::FirstN(floats, kept);
   const float* from = slice + channel;
   float* HWY_RESTRICT to = work.samples + channel;
@@ -124,7 +124,7 @@ void sampleVectors(const Work& work, const float* slice, int64_t channel, int64_
 
 /// Samples a slice's channels from `first` up to `end`, and may overwrite those after them.
 void sampleChannels(const Work& work, const float* slice, int64_t first, int64_t end) {
-  if (first == 0 && end > kSliceDepth - kLanes && work.tile.layout.depth == kSliceDepth) {
+  if (first == 0 && end > kSliceDepth - kLanes) {
     return sampleVectors<kSliceDepth / kLanes, false>(work, slice, 0);
   }
   int64_t channel = first / kLanes * kLanes;
@@ -132,7 +132,8 @@ void sampleChannels(const Work& work, const float* slice, int64_t first, int64_t
     sampleVectors<1, true>(work, slice, channel, first - channel);
     channel += kLanes;
   }
-  for (; channel < end; channel += kLanes) sampleVectors<1, false>(work, slice, channel);
+  for (; channel + kLanes < end; channel += 2 * kLanes) sampleVectors<2, false>(work, slice, channel);
+  if (channel < end) sampleVectors<1, false>(work, slice, channel);
 }
 
 /// Adds a strip's samples of `channels` channels, times the first `Vectors` vectors of a panel, to the sums that
