@@ -276,15 +276,14 @@ constexpr int64_t kScoresPerTask = 8192;
 NmsSelection::NmsSelection(const plugin::Call& call, const NmsSettings& settings) : most_(settings.most) {
   const int64_t groups = settings.groups;
   const NmsLayout<int64_t> layout(groups, settings.from.count, most_, call.workers());
-  counts_ = reinterpret_cast<uint32_t*>(call.workspace() + layout.results);
-  indices_ = counts_ + groups;
+  results_ = reinterpret_cast<uint32_t*>(call.workspace() + layout.results);
 
   const int64_t perTask = kScoresPerTask / (settings.from.count + 1) + 1;
   call.parallelFor(ceilDiv(groups, perTask), [&](int64_t task, int worker) {
     std::byte* scratch = call.workspace() + (groups < call.workers() ? task : worker) * layout.perWorker;
     for (int64_t group = task * perTask; group < std::min(groups, (task + 1) * perTask); ++group) {
-      counts_[group] =
-          HWY_DYNAMIC_DISPATCH(selectGroup)(call.input(1), settings, layout, group, scratch, indices_ + group * most_);
+      uint32_t* result = resultOf(group);
+      *result = HWY_DYNAMIC_DISPATCH(selectGroup)(call.input(1), settings, layout, group, scratch, result + 1);
     }
   });
 }

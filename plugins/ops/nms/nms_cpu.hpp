@@ -40,7 +40,7 @@ struct NmsLayout {
   Number candidates;  ///< A worker has this many keys, indices and widened scores,
   Number kept;        ///< and six arrays of this many words for the boxes that it keeps, and their index.
   Number perWorker;
-  Number results;  ///< Where the groups' counts start, followed by each group's kept indices.
+  Number results;  ///< Each group has its count and then its indices, so that threads share few cache lines.
   Number bytes;
 };
 
@@ -50,11 +50,12 @@ class NmsSelection {
   NmsSelection(const plugin::Call& call, const NmsSettings& settings);
 
   /// The indices of a group's kept scores, from the best down.
-  std::span<const uint32_t> operator[](int64_t group) const { return {indices_ + group * most_, counts_[group]}; }
+  std::span<const uint32_t> operator[](int64_t group) const { return {resultOf(group) + 1, *resultOf(group)}; }
 
  private:
-  uint32_t* counts_;
-  uint32_t* indices_;
+  uint32_t* resultOf(int64_t group) const { return results_ + group * (most_ + 1); }
+
+  uint32_t* results_;
   int64_t most_;
 };
 
