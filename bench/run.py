@@ -9,6 +9,7 @@ from pathlib import Path
 import no_telemetry  # noqa: F401 (it must come before the peers)
 
 # isort: split
+import cpu_kernels
 import detector
 import hosts
 import operators
@@ -26,6 +27,7 @@ def main() -> None:
         ),
         "hosts": lambda: hosts.main(args.rounds, args.only),
         "native": lambda: subprocess.run(["ferrule-bench"], check=True),
+        "cpu_kernels": cpu_kernels.main,
         "registry": lambda: subprocess.run(["ferrule-bench-registry"], check=True),
         "transports": transports.main,
     }

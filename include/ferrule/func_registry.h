@@ -107,7 +107,7 @@ FERRULE_FUNC_REGISTRY_LINKAGE tvm_crt_error_t TVMMutableFuncRegistry_Create(TVMM
   uint8_t* funcs = buffer + buffer_size_bytes - capacity * pointer;
   funcs -= (uintptr_t)funcs % pointer;
   reg->registry.names = (const char*)buffer;
-  reg->registry.funcs = (const TVMBackendPackedCFunc*)(void*)funcs;
+  reg->registry.funcs = (const TVMBackendPackedCFunc*)funcs;
   reg->max_functions = capacity;
   buffer[0] = buffer[1] = buffer[2] = 0;
   return kTvmErrorNoError;

@@ -163,7 +163,9 @@ DEVICE_FUNCTION void storeFloat(GLOBAL void* data, Int64 index, int type, float 
 
 #if defined(__OPENCL_VERSION__) || defined(__CUDACC__) || defined(FERRULE_CPU_KERNELS)
 
+#ifndef globalIndex
 #define globalIndex(axis) ((Int64)blockIndex(axis) * blockSize(axis) + threadIndex(axis))
+#endif
 
 /// Keeps the first fault. The host raises it at the next synchronization.
 DEVICE_FUNCTION void reportFault(GLOBAL Int64* report, int code, Int64 detail) {

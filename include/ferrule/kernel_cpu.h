@@ -29,12 +29,15 @@
 #define blockIndex(axis) FERRULE_AXIS(block, axis)
 #define blockSize(axis) FERRULE_AXIS(threads, axis)
 #define gridSize(axis) FERRULE_AXIS(blocks, axis)
+#define globalIndex(axis) \
+  ((axis) == 0 ? ferruleThread.globalX : (Int64)blockIndex(axis) * blockSize(axis) + threadIndex(axis))
 
 namespace ferrule_kernels {
 namespace {
 
 /// Its address is never taken, so the compiler keeps it in registers, and vectorizes the loop over the threads.
 FERRULE_PER_THREAD struct {
+  int64_t globalX;
   int threadX, threadY, threadZ;
   int blockX, blockY, blockZ;
   int threadsX, threadsY, threadsZ;
@@ -46,6 +49,7 @@ FERRULE_PER_THREAD struct {
 inline void ferruleEnterThread(FerruleCpuLaunch* launch) {
   ferruleThread.launch = launch;
   ferruleThread.threadX = launch->thread[0];
+  ferruleThread.globalX = (int64_t)ferruleThread.blockX * ferruleThread.threadsX + launch->thread[0];
   ferruleThread.threadY = launch->thread[1];
   ferruleThread.threadZ = launch->thread[2];
 }
@@ -173,20 +177,25 @@ struct FerruleKernel<Kernel, HasBarrier, void (*)(Params...)> {
     }
     ferruleEnterThread(launch);
     if constexpr (HasBarrier) {
-      Kernel(params...);
+      runThread(params...);
     } else {
       runBlocks(launch->endBlock - launch->firstBlock, params...);
     }
   }
 
+  __attribute__((flatten)) static void runThread(Params... params) { Kernel(params...); }
+
   FERRULE_KERNEL_LOOP static void runBlocks(Int64 count, Params... params) {
     auto& self = ferruleThread;
     const int width = self.threadsX, height = self.threadsY, depth = self.threadsZ;
     for (; count > 0; --count) {
+      const Int64 first = (Int64)self.blockX * width;
       for (int z = 0; z < depth; ++z) {
         for (int y = 0; y < height; ++y) {
-          for (int x = 0; x < width; ++x) {
-            self.threadX = x, self.threadY = y, self.threadZ = z;
+          // With the global index as its counter, the compiler splits this loop where a kernel compares that with a
+          // count.
+          for (Int64 x = first; x < first + width; ++x) {
+            self.globalX = x, self.threadX = (int)(x - first), self.threadY = y, self.threadZ = z;
             Kernel(params...);
           }
         }

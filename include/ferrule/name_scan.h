@@ -21,7 +21,7 @@ enum { kFerruleChunkBytes = 64, kFerruleBitsPerMark = 1 };
 /// Marks the chunk's bytes that equal `byte`, from the lowest bit up.
 FERRULE_READS_WHOLE_CHUNKS static inline FerruleMarks ferruleMarkBytes(const char* chunk, char byte) {
   typedef char Bytes __attribute__((vector_size(16), may_alias));
-  const Bytes* part = (const Bytes*)(const void*)chunk;
+  const Bytes* part = (const Bytes*)chunk;
   return (FerruleMarks)(uint16_t)__builtin_ia32_pmovmskb128((Bytes)(part[0] == byte)) |
          (FerruleMarks)(uint16_t)__builtin_ia32_pmovmskb128((Bytes)(part[1] == byte)) << 16 |
          (FerruleMarks)(uint16_t)__builtin_ia32_pmovmskb128((Bytes)(part[2] == byte)) << 32 |
@@ -43,7 +43,7 @@ enum { kFerruleChunkBytes = sizeof(FerruleMarks), kFerruleBitsPerMark = 8 };
 FERRULE_READS_WHOLE_CHUNKS static inline FerruleMarks ferruleMarkBytes(const char* chunk, char byte) {
   typedef FerruleMarks Word __attribute__((may_alias));
   const FerruleMarks ones = (FerruleMarks)-1 / 255;
-  FerruleMarks word = *(const Word*)(const void*)chunk ^ ones * (unsigned char)byte;
+  FerruleMarks word = *(const Word*)chunk ^ ones * (unsigned char)byte;
 #if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
   word = (FerruleMarks)(__builtin_bswap64(word) >> (64 - 8 * sizeof word));
 #endif

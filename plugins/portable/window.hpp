@@ -23,7 +23,7 @@ struct Window : Portable {
   std::vector<int64_t> pads;
   int64_t ceilMode = 0;
 
-  void fields(FieldList& field) {
+  void windowFields(FieldList& field) {
     field("auto_pad", autoPad);
     field("kernel_shape", kernelShape);
     field("strides", strides);
@@ -75,7 +75,7 @@ struct Conv : Window {
   int64_t group = 1;
 
   void fields(FieldList& field) {
-    Window::fields(field);
+    windowFields(field);
     field("group", group);
   }
 
@@ -106,7 +106,7 @@ struct Pool : Window {
   int64_t storageOrder = 0;
 
   void fields(FieldList& field) {
-    Window::fields(field);
+    windowFields(field);
     field("ceil_mode", ceilMode);
     IsMax ? field("storage_order", storageOrder) : field("count_include_pad", countsPadding);
   }

@@ -183,7 +183,7 @@ void registerOperator(const std::array<std::string, 3>& names,
 
 void bindDefinitions(nb::module_& module) {
   nb::set_leak_warnings(false);  // An operator's function, and its kernels, outlive the interpreter.
-  nb::class_<Module>(module, "Module");
+  const nb::class_<Module> opaque(module, "Module");
   module.def("make_module", [](const std::string& name, const std::string& source, const std::string& ptx,
                                const nb::bytes& cubin, bool forCpu) {
     const transport::KernelCode code{name, source, ptx, {cubin.c_str(), cubin.size()}};

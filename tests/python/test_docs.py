@@ -46,7 +46,5 @@ def test_an_example_runs(source, language, text, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(
-        r"[^\[]\]\((?!https:)([^)#]+)", re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text())
-    )
+    targets = re.findall(r"[^\[]\]\((?!https:)([^)#]+)", re.sub(r"(?s)```.*?```|`[^`]*`", "", page.read_text()))
     assert [target for target in targets if not (page.parent / target).exists()] == []

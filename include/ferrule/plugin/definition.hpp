@@ -60,7 +60,7 @@ class Input {
   }
 
  private:
-  static constexpr DLTensor kAbsent{.ndim = -1};
+  static constexpr DLTensor kAbsent{nullptr, {kDLCPU, 0}, -1, {}, nullptr, nullptr, 0};
 
   int checked(int axis) const {
     if (axis >= -rank() && axis < rank()) return axis < 0 ? axis + rank() : axis;
