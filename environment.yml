@@ -21,6 +21,7 @@ dependencies:
   - libjpeg-turbo=3
   - libonnx=1.22
   - libpng=1.6
+  - libprotobuf=7.35.1 # as in tests/torch.yml
   - nlohmann_json=3.12
   - onnxruntime-cpp=1.24=*cpu*
   - xxhash=0.8

@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python=3.12
   - numpy=2
+  - libprotobuf=7.35.1 # conda's PyTorch makes its own global, so it must be Ferrule's
   - pytorch-cpu>=2.10
   - torchvision=*=cpu*
   - pip

@@ -3,7 +3,8 @@
 namespace ferrule::python {
 
 nb::str strOf(std::string_view name) {
-  PyObject* text = PyUnicode_DecodeUTF8(name.data(), static_cast<Py_ssize_t>(name.size()), "surrogateescape");
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed.
+  PyObject* text = PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "surrogateescape");
   if (text == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(text);
 }

@@ -31,7 +31,7 @@ class Generator {
       Fields fields = schema_.exampleFields;
       const FieldValue initial = fields.try_emplace(spec.name, spec.value).first->second;
       for (const int step : {1, -1}) {
-        fields[spec.name] = std::visit([&](auto value) -> FieldValue { return changed(value, step); }, initial);
+        fields[spec.name] = std::visit([&](const auto& value) -> FieldValue { return changed(value, step); }, initial);
         if (fields[spec.name] == initial || add(fields, 1)) break;
       }
     }
@@ -43,7 +43,7 @@ class Generator {
     return value < INT64_MAX && value > INT64_MIN ? value + step : value;
   }
   static float changed(float value, int step) { return value * 0.75F + 0.1F * static_cast<float>(step); }
-  static std::string changed(std::string value, int /*step*/) { return value; }
+  static std::string changed(const std::string& value, int /*step*/) { return value; }
 
   template <class T>
   static std::vector<T> changed(std::vector<T> values, int step) {

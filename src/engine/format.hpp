@@ -31,6 +31,7 @@ namespace ferrule::detail {
 
 using Plan = format::PlanT;
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): two numbers.
 inline const format::Limits kNoLimits(INT64_MAX, INT64_MAX);
 
 FERRULE_API std::vector<format::FieldT> storeFields(const Fields& fields);
