@@ -24,6 +24,13 @@ find_package(fmt CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/FerrulePlugin.cmake)
 
+# Compiles a target's files in batches. Most of each file's time goes to the same headers, in the compiler and in the linter.
+function(ferrule_compile_in_batches)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+  # GCC takes a file of a batch for a header.
+  set_property(TARGET ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endfunction()
+
 add_library(ferrule_libstdcxx STATIC hosts/libstdcxx.cpp)
 link_libraries($<BUILD_LOCAL_INTERFACE:ferrule_libstdcxx>)
 

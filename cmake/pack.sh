@@ -6,7 +6,7 @@ build=$1 environment=$2 folder=$3
 
 rm -rf "$folder"
 mkdir -p "$folder/bin" "$folder/lib/tests"
-cp "$build"/bin/{ferrule,ferrule_test,ferrule-bench} "$folder/bin"
+cp "$build"/bin/{ferrule,ferrule_test,ferrule_host_test,ferrule-bench} "$folder/bin"
 cp -rL "$build"/lib/ferrule "$build"/lib/libferrule*.so "$folder/lib"
 cp "$build"/lib/tests/*.so "$folder/lib/tests"
 find "$folder" -type f -exec ldd {} + | awk -v from="$environment/" 'index($3, from) == 1 { print $3 }' | sort -u |
@@ -18,8 +18,8 @@ cat >"$folder/run" <<'END'
 # Runs the tests and then the benchmarks on each device of this machine.
 here=$(cd "$(dirname "$0")" && pwd)
 export LD_LIBRARY_PATH="$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-"$here/bin/ferrule_test" "$@"
-status=$?
+status=0
+for tests in ferrule_test ferrule_host_test; do "$here/bin/$tests" "$@" || status=1; done
 "$here/bin/ferrule-bench" && exit $status
 END
 chmod +x "$folder/run"

@@ -1,12 +1,13 @@
-find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/core.cpp src/arrays.cpp
-                    src/operator.cpp src/registry.cpp src/tensor.cpp src/text.cpp src/transport.cpp)
+                    src/numpy_arrays.cpp src/operator.cpp src/registry.cpp src/tensor.cpp src/text.cpp src/transport.cpp)
 target_compile_definitions(_core PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE Ferrule::runtime)
+target_include_directories(_core SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 nanobind_add_module(_builder NB_SUPPRESS_WARNINGS NB_DOMAIN ferrule src/builder.cpp src/define.cpp src/target.cpp src/text.cpp)
 target_link_libraries(_builder PRIVATE Ferrule::builder Ferrule::io)
 set(host ${PROJECT_SOURCE_DIR}/hosts/pytorch)
@@ -14,6 +15,8 @@ nanobind_add_module(_hosts NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/
                     ${host}/registration.cpp ${host}/shim.cpp)
 target_include_directories(_hosts PRIVATE ${host})
 target_link_libraries(_hosts PRIVATE Ferrule::runtime)
+
+ferrule_compile_in_batches(_core _builder _hosts)
 
 # build/python holds an importable package whose sources are links to these.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/ferrule)

@@ -65,6 +65,7 @@ add_executable(ferrule_embed embed/main.cpp)
 set_target_properties(ferrule_embed PROPERTIES OUTPUT_NAME ferrule-embed)
 target_link_libraries(ferrule_embed PRIVATE Ferrule::target ferrule_internal)
 ferrule_publish(headers runtime target embed)
+ferrule_compile_in_batches(ferrule_runtime ferrule_target)
 
 if(NOT FERRULE_BUILDER)
   return()
@@ -93,3 +94,4 @@ target_compile_definitions(ferrule_cli PRIVATE FERRULE_VERSION="${PROJECT_VERSIO
 target_link_libraries(ferrule_cli PRIVATE Ferrule::builder Ferrule::io ferrule_internal CLI11::CLI11
                                           nlohmann_json::nlohmann_json)
 ferrule_publish(io builder cli)
+ferrule_compile_in_batches(ferrule_io ferrule_builder ferrule_cli)

@@ -33,7 +33,7 @@ add_dependencies(ferrule_test_plugins zoo example_device)
 
 add_executable(ferrule_stress_test cpp/stress.cpp)
 target_link_libraries(ferrule_stress_test PRIVATE Ferrule::runtime Threads::Threads)
-add_dependencies(ferrule_stress_test ferrule_test_plugins)
+add_dependencies(ferrule_stress_test plain zoo)
 
 if(NOT FERRULE_BUILDER)
   return()
@@ -51,16 +51,25 @@ target_link_libraries(fake_cuda PRIVATE OpenCL::Headers ${OPENCL_LIBRARY})
 
 find_package(protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
+add_library(ferrule_test_support OBJECT cpp/support.cpp)
+target_compile_options(ferrule_test_support PUBLIC -O0)
+target_link_libraries(ferrule_test_support PUBLIC Ferrule::builder GTest::gtest_main GTest::gmock ONNX::onnx
+                                                  ONNX::onnx_proto protobuf::libprotobuf)
+add_dependencies(ferrule_test_support ferrule_test_plugins fake_cuda)
+
+# A host keeps its plugins until the process exits, and the other tests see them unloaded.
 file(GLOB sources CONFIGURE_DEPENDS cpp/*_test.cpp)
-add_executable(ferrule_test ${sources} cpp/support.cpp)
-target_compile_options(ferrule_test PRIVATE -O0)
-target_link_libraries(ferrule_test PRIVATE Ferrule::builder GTest::gtest_main GTest::gmock ONNX::onnx ONNX::onnx_proto
-                                           protobuf::libprotobuf OpenCL::Headers)
+list(FILTER sources EXCLUDE REGEX _host_test.cpp$)
+add_executable(ferrule_test ${sources})
+target_link_libraries(ferrule_test PRIVATE ferrule_test_support OpenCL::Headers)
 target_include_directories(ferrule_test SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
-target_link_libraries(ferrule_test PRIVATE $<COMPILE_ONLY:ferrule_ort_adapter>)
-add_dependencies(ferrule_test ferrule_test_plugins fake_cuda ferrule_custom_ops)
+ferrule_compile_in_batches(ferrule_test)
+add_executable(ferrule_host_test cpp/onnxruntime_host_test.cpp)
+target_link_libraries(ferrule_host_test PRIVATE ferrule_test_support $<COMPILE_ONLY:ferrule_ort_adapter>)
+add_dependencies(ferrule_host_test ferrule_custom_ops)
 
 add_test(NAME all COMMAND ferrule_test)
 add_test(NAME cuda_stand_in COMMAND ferrule_test --gtest_brief=1 --gtest_filter=*/cuda*:Paths.*)
-set_tests_properties(cuda_stand_in PROPERTIES ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${libraries}/fake_cuda
-                                              FAIL_REGULAR_EXPRESSION "there is no cuda")
+add_test(NAME hosts COMMAND ferrule_host_test)
+set_tests_properties(cuda_stand_in hosts PROPERTIES FAIL_REGULAR_EXPRESSION "there is no cuda"
+                     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${libraries}/fake_cuda)

@@ -4,6 +4,7 @@
 
 #include <ferrule/device.hpp>
 #include <ferrule/export.hpp>
+#include <ferrule/registry.hpp>
 
 #include <filesystem>
 #include <functional>
@@ -42,6 +43,9 @@ struct OperatorCheck {
 /// Runs each operator of the library on every device and tactic.
 FERRULE_API std::vector<OperatorCheck> checkPlugin(const std::filesystem::path& library,
                                                    const CheckOptions& options = {});
+
+/// The same for one operator of the global registry's.
+FERRULE_API OperatorCheck checkOperator(const CreatorHandle& creator, const CheckOptions& options = {});
 
 /// A portable kernel's file, with the files that it includes.
 FERRULE_API std::string readKernelSource(const std::filesystem::path& path);

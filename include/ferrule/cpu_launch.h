@@ -11,13 +11,14 @@
 typedef struct FerruleCpuLaunch {
   int32_t grid[3];
   int32_t block[3];
-  /// The blocks to run, counted along x first. A kernel with a barrier takes one, and runs only `thread` of it.
+  /// The blocks to run, counted along x first.
   int64_t firstBlock;
   int64_t endBlock;
   void* sharedMem;
-  int32_t thread[3];
-  /// Returns when every other thread of the block has called it or ended. All of them run on one thread of the system,
-  /// in order, each until its next barrier.
+  int32_t thread[3];  ///< Zeros, without `barrier`.
+  int32_t leads;      ///< Whether `thread` is the first of its block to return from each barrier.
+  /// With this, which a kernel with a barrier needs, the call runs `thread` of one block alone. It returns when every
+  /// other thread of the block has called it or ended. All of them run on one thread of the system, one at a time.
   void (*barrier)(struct FerruleCpuLaunch* self);
 } FerruleCpuLaunch;
 

@@ -90,7 +90,7 @@ struct KernelArg {
 
 /// The errors of `Kernel::checkArgs`.
 FERRULE_API void requireArgCount(size_t paramCount, std::span<const KernelArg> args);
-[[noreturn]] FERRULE_API void failOnArg(size_t index, const KernelArg& arg);
+[[noreturn]] FERRULE_API void failOnArg(size_t index, const KernelArg& arg, std::string_view parameter = {});
 
 /// An entry point, used by one thread at a time.
 class FERRULE_API Kernel {
@@ -100,6 +100,8 @@ class FERRULE_API Kernel {
   virtual LaunchLimits limits() const = 0;
   /// Throws unless the kernel's parameters have the number and sizes of `args`.
   virtual void checkArgs(std::span<const KernelArg> args) const = 0;
+  /// Where a block's threads take turns, reverses their order from now on. That shows up a missing barrier.
+  virtual void runThreadsBackwards() {}
   /// How the CPU, which has no stream, launches a kernel: on the threads of `call`. Never called with an empty grid.
   virtual void runOnHost(const LaunchGeometry& /*geometry*/, std::span<const KernelArg> /*args*/,
                          const FerruleCall& /*call*/) {}

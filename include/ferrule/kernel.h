@@ -23,6 +23,7 @@ typedef uchar UInt8;
 #define KERNEL __kernel void
 #define DEVICE_FUNCTION static inline
 #define GLOBAL __global
+#define CONSTANT __constant
 #define SHARED __local
 #define IN_SHARED __local
 #define DYNAMIC_SHARED , __local UInt64* dynamicShared
@@ -60,6 +61,7 @@ typedef unsigned char UInt8;
 #define KERNEL extern "C" __global__ void
 #define DEVICE_FUNCTION static __device__ inline
 #define GLOBAL
+#define CONSTANT static __device__ const
 #define SHARED __shared__
 #define IN_SHARED
 #define DYNAMIC_SHARED
@@ -108,6 +110,7 @@ using UInt16 = uint16_t;
 using UInt8 = uint8_t;
 
 #define DEVICE_FUNCTION inline
+#define CONSTANT static const
 #define GLOBAL
 
 inline UInt32 floatBits(float value) {
@@ -141,6 +144,18 @@ inline void storeHalf(void* data, Int64 index, float value) {
   static_cast<UInt16*>(data)[index] = static_cast<UInt16>((floatBits(value) >> 16 & 0x8000) | half);
 }
 
+#endif
+
+// OpenCL has these itself.
+#if defined(__CUDACC__) || defined(FERRULE_CPU_KERNELS)
+#define INFINITY floatFromBits(0x7F800000)
+#define NAN floatFromBits(0x7FC00000)
+#define FLT_MAX 3.402823466e38F
+#define FLT_MIN 1.175494351e-38F
+#define FLT_EPSILON 1.192092896e-7F
+#define INT_MAX 2147483647
+#define INT_MIN (-INT_MAX - 1)
+#define M_PI_F 3.141592654F
 #endif
 
 DEVICE_FUNCTION float loadFloat(const GLOBAL void* data, Int64 index, int type) {
@@ -182,14 +197,15 @@ DEVICE_FUNCTION float ferruleReduce(float value, IN_SHARED float* scratch, int i
   const int thread = threadIndex(0);
   scratch[thread] = value;
 #ifdef FERRULE_CPU_KERNELS
-  // Thread 0 is the first to pass a barrier, so one is enough. It takes the same steps as the others would.
+  // The first thread to pass the barrier takes the steps that the others would, so one barrier is enough.
   SHARED float result;
   syncBlock();
-  for (int live = blockSize(0); thread == 0 && live > 1; live = (live + 1) / 2) {
+  const int leads = ferruleThread.launch->leads;
+  for (int live = blockSize(0); leads && live > 1; live = (live + 1) / 2) {
     const float* upper = scratch + (live + 1) / 2;
     for (int i = 0; i < live / 2; ++i) scratch[i] = isSum ? scratch[i] + upper[i] : fmax(scratch[i], upper[i]);
   }
-  if (thread == 0) result = scratch[0];
+  if (leads) result = scratch[0];
 #else
   for (int live = blockSize(0); live > 1; live = (live + 1) / 2) {
     syncBlock();

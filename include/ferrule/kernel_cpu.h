@@ -187,14 +187,17 @@ struct FerruleKernel<Kernel, HasBarrier, void (*)(Params...)> {
 
   FERRULE_KERNEL_LOOP static void runBlocks(Int64 count, Params... params) {
     auto& self = ferruleThread;
-    const int width = self.threadsX, height = self.threadsY, depth = self.threadsZ;
+    const bool isOne = self.launch->barrier != nullptr;
+    const int left = self.threadX, top = self.threadY, front = self.threadZ;
+    const int right = isOne ? left + 1 : self.threadsX, bottom = isOne ? top + 1 : self.threadsY;
+    const int back = isOne ? front + 1 : self.threadsZ;
     for (; count > 0; --count) {
-      const Int64 first = (Int64)self.blockX * width;
-      for (int z = 0; z < depth; ++z) {
-        for (int y = 0; y < height; ++y) {
+      const Int64 first = (Int64)self.blockX * self.threadsX;
+      for (int z = front; z < back; ++z) {
+        for (int y = top; y < bottom; ++y) {
           // With the global index as its counter, the compiler splits this loop where a kernel compares that with a
           // count.
-          for (Int64 x = first; x < first + width; ++x) {
+          for (Int64 x = first + left; x < first + right; ++x) {
             self.globalX = x, self.threadX = (int)(x - first), self.threadY = y, self.threadZ = z;
             Kernel(params...);
           }

@@ -3,9 +3,11 @@
 
 #include <ferrule/export.hpp>
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -34,9 +36,13 @@ struct ExportReport {
   int64_t inputOutputBytes = 0;
 };
 
-/// Writes nothing if a node cannot be exported, or the result exceeds the target's flash or RAM. The sources hold the
-/// file's own kernels, so trust them as far as you trust the file.
+/// Writes nothing if a node cannot be exported, the result exceeds the target's flash or RAM, or it would replace a
+/// file that is no export. The sources hold the file's own kernels, so trust them as far as you trust the file.
 FERRULE_API ExportReport exportSources(const std::filesystem::path& engine, const std::filesystem::path& folder,
+                                       const ExportOptions& options = {});
+
+/// From `Engine::bytes()`.
+FERRULE_API ExportReport exportSources(std::span<const std::byte> engine, const std::filesystem::path& folder,
                                        const ExportOptions& options = {});
 
 FERRULE_API std::string toJson(const ExportReport& report);

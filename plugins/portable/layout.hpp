@@ -52,6 +52,50 @@ struct Reshape : Portable {
   }
 };
 
+/// It does not train, so it changes nothing.
+struct Dropout : Portable {
+  static constexpr const char* kName = "Dropout";
+  static constexpr const char* kVersion = "7";
+  float ratio = 0.5F;
+  int64_t seed = 0;
+
+  void fields(FieldList& field) {
+    field("ratio", ratio);
+    field("seed", seed);
+  }
+
+  void define(Definition& op) const {
+    const Input x = floatInput(op, "x");
+    op.scalar("ratio", kFloat32, true);
+    const Input trains = op.scalar("training_mode", kInt64, true);
+    require(!trains || (trains.constant() && *trains.constant().data<uint8_t>() == 0), "it does not train");
+    reshape(op, x, x.shape());
+  }
+};
+
+/// Its axes are an attribute before opset 13, and an input from then on.
+template <bool Removes>
+struct Squeeze : Portable {
+  static constexpr const char* kName = Removes ? "Squeeze" : "Unsqueeze";
+  std::vector<int64_t> axes;
+
+  void fields(FieldList& field) { field("axes", axes); }
+
+  void define(Definition& op) const {
+    const Input x = floatInput(op, "data");
+    std::vector<int64_t> chosen = constantList(op, "axes", true);
+    if (chosen.empty()) chosen = axes;
+    require(!chosen.empty(), "it must name its axes");
+    for (int64_t& axis : chosen) axis = axisOf(axis, x.rank() + (Removes ? 0 : static_cast<int>(chosen.size())));
+    std::ranges::sort(chosen);
+    require(std::ranges::adjacent_find(chosen) == chosen.end(), "it names an axis twice");
+    Dims dims = x.shape();
+    for (int64_t done = 0; const int64_t axis : chosen)
+      Removes ? dims.erase(dims.begin() + axis - done++) : dims.insert(dims.begin() + axis, op.constant(1));
+    reshape(op, x, dims);
+  }
+};
+
 struct Flatten : Portable {
   static constexpr const char* kName = "Flatten";
   int64_t axis = 1;

@@ -109,9 +109,9 @@ struct ReduceMean : Portable {
 };
 
 /// Before opset 13 it takes all the axes from `axis` on as one.
-template <bool TakesOneAxis>
+template <bool TakesOneAxis, bool IsLog>
 struct Softmax : Portable {
-  static constexpr const char* kName = "Softmax";
+  static constexpr const char* kName = IsLog ? "LogSoftmax" : "Softmax";
   static constexpr const char* kVersion = TakesOneAxis ? "13" : "1";
   int64_t axis = TakesOneAxis ? -1 : 1;
 
@@ -125,8 +125,9 @@ struct Softmax : Portable {
     const Expr inner = productOf(op, std::span(dims).subspan(end));
     const Output y = op.outputInPlace("y", x);
     op.kernels(kReductionKernels);
-    launchEach(op, "softmax", productOf(op, std::span(dims).first(first)) * inner,
-               {y, Arg::int32(productOf(op, std::span(dims).subspan(first, end - first))), Arg::int32(inner)});
+    launchEach(
+        op, "softmax", productOf(op, std::span(dims).first(first)) * inner,
+        {y, Arg::int32(productOf(op, std::span(dims).subspan(first, end - first))), Arg::int32(inner), IsLog ? 1 : 0});
   }
 };
 

@@ -42,13 +42,14 @@ def build(
     return _builder.build(source, runtime, targets, ranges_of(shapes), bool(fallback), bool(embed_plugins))
 
 
-def export(engine: Path, folder: Path, *, name: str = "", target: str = "") -> dict[str, Any]:
-    """Turns an engine file into freestanding sources, and gives what `ferrule export --json` reports."""
+def export(engine: _core.Engine | Path | bytes, folder: Path, *, name: str = "", target: str = "") -> dict[str, Any]:
+    """Turns an engine into freestanding sources, and gives what `ferrule export --json` reports."""
     import json
 
     from ferrule import _builder
 
-    report: dict[str, Any] = json.loads(_builder.export_sources(engine, folder, name, target))
+    source = bytes(engine) if isinstance(engine, _core.Engine) else source_of(engine, "an engine")
+    report: dict[str, Any] = json.loads(_builder.export_sources(source, folder, name, target))
     return report
 
 

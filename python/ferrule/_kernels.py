@@ -59,6 +59,8 @@ def _argument(given: object) -> Value | float:
 
 
 def _three(extent: Extent) -> list[int]:
+    if callable(extent):
+        raise InvalidArgumentError("a grid is a dimension or a tuple of them, not a function")
     axes = list(extent) if isinstance(extent, Sequence) else [extent]
     if not 1 <= len(axes) <= 3:
         raise InvalidArgumentError(f"a grid or a block has one to three axes, not {len(axes)}")

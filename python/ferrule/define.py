@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import os
 import traceback
 import types
 import typing
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import ferrule
 from ferrule import _builder
 from ferrule._arguments import fields_of
-from ferrule._errors import Error, InvalidArgumentError
+from ferrule._errors import Error, InvalidArgumentError, PluginError
 from ferrule._kernels import Kernels, Tactic, Triton, current_tactic
 from ferrule._symbols import (
     TYPE_CODES,
@@ -32,7 +33,7 @@ from ferrule._symbols import (
 )
 
 if TYPE_CHECKING:
-    from ferrule._arguments import Field
+    from ferrule._arguments import Field, Path
 
 __all__ = [
     "REPORT", "Bool", "Dim", "Float16", "Float32", "FloatInput", "Floats", "Int32", "Int64", "IntInput", "Kernels",
@@ -175,7 +176,7 @@ def _input_of(name: str, hint: Any) -> _Input | None:
 
 
 class Operator:
-    """What `@operator` gives. `op(*inputs, **fields)` runs it on arrays."""
+    """What `@operator` gives. Called as its function is, it runs on arrays."""
 
     def __init__(self, function: Callable[..., Any], name: str, version: str) -> None:
         functools.update_wrapper(self, function)
@@ -184,7 +185,8 @@ class Operator:
         self._bound = functools.lru_cache(64)(self._bind)
         hints = typing.get_type_hints(function, include_extras=True)
         fields = []
-        for parameter in inspect.signature(function).parameters.values():
+        self._signature = inspect.signature(function)
+        for parameter in self._signature.parameters.values():
             hint = hints.get(parameter.name)
             if found := _input_of(parameter.name, hint):
                 self._inputs.append(found)
@@ -199,7 +201,13 @@ class Operator:
                     "or as a field (int, float, bool, str, list[int], list[float])"
                 )
         domain, _, bare = name.rpartition("::")
-        _builder.register_operator([domain, bare, version], fields, self._define)
+        self._names = [domain, bare, version]
+        _builder.register_operator(self._names, fields, self._define)
+
+    def check(self, cases: Path | None = None) -> None:
+        """Does what `ferrule check` does for a library, and raises PluginError with what it finds."""
+        if problems := _builder.check_operator(self._names, os.fspath(cases or "")):
+            raise PluginError("\n  ".join([f"{self.name} fails its check", *problems]))
 
     def _define(self, definition: _builder.Definition, fields: dict[str, Field]) -> str | None:
         """Gives the reason where it refuses the node."""
@@ -226,11 +234,14 @@ class Operator:
     def _bind(self, *fields: tuple[str, Any]) -> ferrule.Operator:
         return ferrule.op(self.name, plugin_version=self.version, **dict(fields))
 
-    def __call__(self, *inputs: object, out: object = None, stream: Any = None, **fields: Any) -> Any:
-        plain = (
-            (name, tuple(value) if isinstance(value, list) else value) for name, value in fields_of(fields).items()
-        )
-        return self._bound(*plain)(*inputs, out=out, stream=stream)
+    def __call__(self, *args: object, out: object = None, stream: Any = None, **keywords: object) -> Any:
+        try:
+            given = self._signature.bind_partial(*args, **keywords).arguments
+        except TypeError as error:
+            raise InvalidArgumentError(f"{self.name}: {error}") from None
+        inputs = [given.pop(each.name, None) for each in self._inputs]
+        fields = ((name, tuple(each) if isinstance(each, list) else each) for name, each in fields_of(given).items())
+        return self._bound(*fields)(*inputs, out=out, stream=stream)
 
 
 def operator(name: str, version: str | int = 1) -> Callable[[Callable[..., Any]], Operator]:

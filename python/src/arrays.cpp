@@ -1,8 +1,5 @@
 #include "arrays.hpp"
 
-#include "bindings.hpp"
-
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string_view.h>
 #include <ferrule/error.hpp>
 
@@ -10,22 +7,15 @@
 #include <string_view>
 #include <utility>
 
+#include "bindings.hpp"
+#include "numpy_arrays.hpp"
+
 namespace ferrule::python {
 namespace {
 
 /// The slow paths are written in Python.
 nb::object helper(const char* name) {
   return nb::module_::import_("ferrule._arrays").attr(name);
-}
-
-/// An owner that lets go of Python's objects under the GIL, on whatever thread the last tensor ends.
-template <class Release>
-std::shared_ptr<void> pythonOwner(void* held, Release release) {
-  return {held, [release](void* object) {
-            if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire gil;
-            release(object);
-          }};
 }
 
 DataType typeOfBuffer(const Py_buffer& view) {
@@ -97,29 +87,9 @@ bool isTensor(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) && nb::inst_ready(object);
 }
 
-/// Subclasses count, but importing NumPy to ask would cost every program that does not use it.
-bool isNumpy(nb::handle array) {
-  static PyTypeObject* seen = nullptr;
-  if (Py_TYPE(array.ptr()) == seen) return true;
-  for (PyTypeObject* type = Py_TYPE(array.ptr()); type != nullptr; type = type->tp_base) {
-    if (std::string_view(type->tp_name) == "numpy.ndarray") return (seen = type) != nullptr;
-  }
-  return false;
-}
-
-template <class... Traits>
-nb::object toArray(const Tensor& tensor, DataType type) {
-  const DLDataType dtype = toDLPack(type);
-  const nb::capsule owner(new std::shared_ptr<void>(tensor.owner()),
-                          [](void* held) noexcept { delete static_cast<std::shared_ptr<void>*>(held); });
-  return nb::ndarray<nb::numpy, Traits...>(tensor.data(), tensor.shape().size(),
-                                           reinterpret_cast<const size_t*>(tensor.shape().data()), owner,
-                                           tensor.strides().data(), {dtype.code, dtype.bits, dtype.lanes})
-      .cast();
-}
-
 Tensor viewOrConvert(nb::handle array, const ImportOptions& options) {
   if (isTensor(array)) return *nb::inst_ptr<Tensor>(array);
+  if (Tensor viewed = isNumpy(array) ? viewPlainNumpy(array) : Tensor()) return viewed;
   if (Tensor viewed = PyObject_CheckBuffer(array.ptr()) != 0 ? fromBuffer(array, options.writable) : Tensor())
     return viewed;
   if (options.plainType == DataType::kNone && !options.writable) {
@@ -158,7 +128,7 @@ Tensor toTensor(nb::handle array, const ImportOptions& options) try {
 nb::object toNumpy(const Tensor& tensor) {
   const bool isBFloat16 = tensor.type() == DataType::kBFloat16;
   const DataType type = isBFloat16 ? DataType::kUInt16 : tensor.type();
-  const nb::object array = tensor.isReadOnly() ? toArray<nb::ro>(tensor, type) : toArray<>(tensor, type);
+  const nb::object array = makeNumpy(tensor, type);
   return isBFloat16 ? helper("as_bfloat16")(array) : array;
 }
 
@@ -183,9 +153,7 @@ nb::object toCapsule(DLManagedTensorVersioned* exported, bool isVersioned) {
 }
 
 std::function<void()> callbackOf(nb::handle callable) {
-  const auto held =
-      pythonOwner(callable.inc_ref().ptr(), [](void* object) { Py_DECREF(static_cast<PyObject*>(object)); });
-  return [held] {
+  return [held = ownerOf(callable)] {
     if (!nb::is_alive()) return;
     const nb::gil_scoped_acquire gil;
     const nb::error_scope raised;

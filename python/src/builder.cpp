@@ -13,14 +13,19 @@ namespace {
 
 using Ranges = std::map<std::string, std::array<std::vector<int64_t>, 3>>;
 
+/// Calls `use`, without the GIL, with a file's bytes or its path.
+template <class Use>
+auto withSource(nb::handle source, const Use& use) {
+  if (nb::isinstance<nb::bytes>(source))
+    return withoutGil([&, bytes = viewOf(nb::borrow<nb::bytes>(source))] { return use(bytes); });
+  return withoutGil([&, path = nb::cast<std::filesystem::path>(source)] { return use(path); });
+}
+
 Engine buildEngine(nb::handle model, const RuntimeOptions& runtime, const std::vector<Target>& targets,
                    const Ranges& shapes, bool fallback, bool embedPlugins) {
   BuildOptions options{runtime, targets, {}, fallback, embedPlugins};
   for (const auto& [name, range] : shapes) options.shapes[name] = {Shape(range[0]), Shape(range[1]), Shape(range[2])};
-  if (nb::isinstance<nb::bytes>(model)) {
-    return withoutGil([&, bytes = viewOf(nb::borrow<nb::bytes>(model))] { return build(bytes, options); });
-  }
-  return withoutGil([&, path = nb::cast<std::filesystem::path>(model)] { return build(path, options); });
+  return withSource(model, [&](const auto& source) { return build(source, options); });
 }
 
 template <class Make>
@@ -38,9 +43,10 @@ NB_MODULE(_builder, module) {
   bindDefinitions(module);
   bindTargets(module);
   module.def("build", buildEngine);
-  module.def("export_sources", [](const std::filesystem::path& engine, const std::filesystem::path& folder,
-                                  const std::string& name, const std::string& target) {
-    return withoutGil([&] { return toJson(exportSources(engine, folder, {name, target})); });
+  module.def("export_sources", [](nb::handle engine, const std::filesystem::path& folder, const std::string& name,
+                                  const std::string& target) {
+    return withSource(engine,
+                      [&](const auto& source) { return toJson(exportSources(source, folder, {name, target})); });
   });
   module.def("survey", [](int format, const std::string& scheme, bool measure) {
     return withoutGil([&] { return transport::survey(static_cast<transport::SurveyFormat>(format), scheme, measure); });

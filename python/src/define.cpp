@@ -205,6 +205,11 @@ void bindDefinitions(nb::module_& module) {
       .def("tactic", &Definition::tactic)
       .def("launch", &Definition::launch);
   module.def("register_operator", registerOperator);
+  module.def("check_operator", [](const std::array<std::string, 3>& names, const std::string& cases) {
+    return withoutGil([&] {
+      return checkOperator(PluginRegistry::global().findCreator(names[1], names[2], names[0]), {cases}).problems;
+    });
+  });
 }
 
 }  // namespace ferrule::python

@@ -1,5 +1,4 @@
 #include <ferrule/authoring.hpp>
-#include <ferrule/registry.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -93,9 +92,13 @@ std::string compilePlugin(const fs::path& folder, const fs::path& library, const
 
   writeFiles(work.path(), {{"exports", "{ global: ferrulePluginLibrary; local: *; };"}});
   link.insert(link.end(), flags.begin(), flags.end());
-  link.insert(link.end(), {"-Wl,--require-defined=ferrulePluginLibrary", "-o", work.path() / "plugin.so"});
+  link.insert(link.end(), {"-o", work.path() / "plugin.so"});
   printed += toolchain.run(link);
-  writeFileAtomically(library, {InputFile(work.path() / "plugin.so").readAll().view()});
+  const Blob built = InputFile(work.path() / "plugin.so").readAll();
+  if (textOf(built.view()).find("ferrulePluginLibrary") == std::string_view::npos)
+    fail(ErrorCode::kPlugin,
+         "nothing defines ferrulePluginLibrary; end one file with FERRULE_PLUGIN_LIBRARY(YourOperator)");
+  writeFileAtomically(library, {built.view()});
   return printed;
 } catch (...) {
   rethrowWith(ErrorCode::kCompilation, "cannot compile " + folder.string());

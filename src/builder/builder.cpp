@@ -1,10 +1,11 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <ferrule/builder.hpp>
 #include <ferrule/log.hpp>
 #include <ferrule/transport.hpp>
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "builder/target_writer.hpp"
 #include "core/fail.hpp"
@@ -80,18 +81,26 @@ class Builder {
     if (!stages) stages = partition(graph, analysis, host, host);
 
     std::map<std::string, int> onCpu;
+    std::map<std::string, std::string> refused;  // The first node of each type.
     for (const Stage& stage : stages.value()) {
       for (const pb::NodeProto* node : stage.nodes) {
         const Match& match = analysis.matches.at(node->name());
-        const bool lacksDelegate = stage.isDelegated && (!delegate_ || target.isFreestanding()) && !runsOn(match, host);
-        if (!runsOn(match, main) && (!options_.fallback || lacksDelegate)) {
-          fail(ErrorCode::kNotFound, "{}\n  {}", explain(*node, match, target.main().name()),
-               !options_.fallback        ? "fallback is off, so nothing else may run it"
-               : target.isFreestanding() ? "a freestanding target has no delegate, and runs portable kernels alone"
-                                         : "no delegate is registered either");
-        }
+        const bool isDelegated = !runsOn(match, main) && !runsOn(match, host);
+        // The delegate cannot know a plugin's operator, so its refusal would say less.
+        if (isDelegated && match.definition && !match.isStandard && target.hasDevice())
+          fail(ErrorCode::kNotFound, "{}, or for the CPU", explain(*node, match, target.main().name()));
+        const bool isRefused =
+            !runsOn(match, main) && (!options_.fallback || (isDelegated && (!delegate_ || target.isFreestanding())));
+        if (isRefused && !refused.contains(node->op_type()))
+          refused[node->op_type()] = explain(*node, match, target.main().name());
         if (!stage.onDevice) ++onCpu[node->op_type()];
       }
+    }
+    if (!refused.empty()) {
+      fail(ErrorCode::kNotFound, "{}\n  {}", fmt::join(refused | std::views::values, "\n  "),
+           !options_.fallback        ? "fallback is off, so nothing else may run it"
+           : target.isFreestanding() ? "a freestanding target has no delegate, and runs portable kernels alone"
+                                     : "no delegate is registered either");
     }
     if (target.hasDevice() && !onCpu.empty()) {
       std::string nodes;

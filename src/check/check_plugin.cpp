@@ -33,6 +33,13 @@ std::string placeOf(const Tensor& tensor, size_t index) {
   return toString(place);
 }
 
+bool hasNumber(const Tensor& tensor) {
+  for (size_t i = 0; i < tensor.count(); ++i) {
+    if (!std::isnan(readReal(elementOf(tensor, i), tensor.type()))) return true;
+  }
+  return false;
+}
+
 double defaultTolerance(DataType type) {
   return type == DataType::kBFloat16 ? 2e-2 : type == DataType::kFloat16 ? 4e-3 : isFloat(type) ? 1e-4 : 0;
 }
@@ -81,10 +88,13 @@ class Checker {
       case_ = &each;
       reference_.reset();
       attempt("", [&] { checkCase(); });
-      report_.cases += reference_ && reference_->fault.empty() ? 1 : 0;
+      report_.cases +=
+          reference_ && reference_->fault.empty() && std::ranges::any_of(reference_->outputs, hasNumber) ? 1 : 0;
     }
     if (report_.cases == 0 && report_.problems.empty())
-      report_.problems.emplace_back("no case ran to a result on these devices; give it cases of its own with --cases");
+      report_.problems.emplace_back(
+          "no case gave a number on these devices, only refusals, faults or NaN; if that is right, give it cases of "
+          "its own");
     return std::move(report_);
   }
 
@@ -128,14 +138,15 @@ class Checker {
   }
 
   void checkTactic(const std::shared_ptr<const BoundOperator>& op) {
-    const GuardedResult first = runGuarded(op, case_->inputs, {kFills[0], kFills[1]}, 1);
-    const GuardedResult second = runGuarded(op, case_->inputs, {kFills[1], kFills[0]}, 3);
+    const GuardedResult first = runGuarded(op, case_->inputs, {kFills[0], kFills[1], 1, false});
+    const GuardedResult second = runGuarded(op, case_->inputs, {kFills[1], kFills[0], 3, true});
     if (std::ranges::count(report_.runs, where_) == 0) report_.runs.push_back(where_);
     for (const std::string& trespass : {first.trespass, second.trespass}) {
       if (!trespass.empty()) return complain("trespass", trespass);
     }
-    if (!areWritten(first, second) ||
-        !agree(second, first, "when it is run again, with other threads and other bytes round its tensors"))
+    if (!areWritten(first, second) || !agree(second, first,
+                                             "when it is run again, with its threads in another order and other bytes "
+                                             "round its tensors: a barrier or a bounds check may be missing"))
       return;
     if (case_->expected.size() > plan_->outputs.size())
       return complain("expected", "the case expects more outputs than it has");
@@ -207,7 +218,7 @@ class Checker {
     const Engine built = build(serialize(model).view(), {runtime, {referencesDevice_}, {}, false});
     GuardedResult result;
     for (const auto& [name, tensor] : load(built.bytes(), {runtime}).run(inputs)) result.outputs.push_back(tensor);
-    agree(result, *reference_, "as it was before saving");
+    agree(result, *reference_, "as it was before saving: a field is lost, or it reads outside its tensors");
   }
 
   const CreatorHandle& creator_;
@@ -225,13 +236,8 @@ class Checker {
   std::string referencesDevice_;
 };
 
-}  // namespace
-
-std::vector<OperatorCheck> checkPlugin(const std::filesystem::path& library, const CheckOptions& options) {
-  PluginRegistry registry(nullptr);
-  registry.loadLibraryOrThrow(library);
-  const std::vector<CreatorHandle> creators = registry.getAllCreators(CreatorKind::kOperator);
-  if (creators.empty()) fail(ErrorCode::kPlugin, "{} has no operator", library.string());
+std::vector<OperatorCheck> checkAll(const PluginRegistry& registry, const std::vector<CreatorHandle>& creators,
+                                    const CheckOptions& options) {
   auto cases = options.cases.empty() ? decltype(readCases({}, {}))() : readCases(options.cases, creators);
   Devices devices;
   std::ranges::transform(options.devices, std::back_inserter(devices), transport::openTarget);
@@ -250,6 +256,22 @@ std::vector<OperatorCheck> checkPlugin(const std::filesystem::path& library, con
       reports.push_back(Checker(creator, registry, devices, options).check(std::move(cases[creator.get()])));
   }
   return reports;
+}
+
+}  // namespace
+
+std::vector<OperatorCheck> checkPlugin(const std::filesystem::path& library, const CheckOptions& options) {
+  PluginRegistry registry(nullptr);
+  registry.loadLibraryOrThrow(library);
+  const std::vector<CreatorHandle> creators = registry.getAllCreators(CreatorKind::kOperator);
+  if (creators.empty()) fail(ErrorCode::kPlugin, "{} has no operator", library.string());
+  return checkAll(registry, creators, options);
+}
+
+OperatorCheck checkOperator(const CreatorHandle& creator, const CheckOptions& options) {
+  if (!creator || creator->kind != CreatorKind::kOperator)
+    fail(ErrorCode::kNotFound, "there is no such operator to check");
+  return checkAll(PluginRegistry::global(), {creator}, options).at(0);
 }
 
 }  // namespace ferrule

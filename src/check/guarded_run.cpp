@@ -13,7 +13,8 @@
 namespace ferrule::detail {
 namespace {
 
-/// Wide enough that a missing bounds check in a block of 1,024 threads stays within it.
+/// Wide enough that a missing bounds check in a block of 1,024 threads stays within it. The guard after a tensor is
+/// longer by three times its size, for a kernel that takes its elements for wider ones.
 constexpr size_t kGuardBytes = 1 << 16;
 
 /// A tensor on a device, between guards.
@@ -24,7 +25,7 @@ class Guarded {
       : stream_(stream),
         name_(std::move(name)),
         start_(usesHandles(stream.device().info().device) ? 0 : kGuardBytes),
-        before_(start_ + byteSizeOf(type, shape) + kGuardBytes, fill),
+        before_(start_ + 4 * byteSizeOf(type, shape) + kGuardBytes, fill),
         memory_(stream.device().allocate(before_.size())),
         tensor_(Tensor(memory_, type, shape).movedTo(memory_, start_)) {
     const size_t given = std::min(initial.byteSize(), tensor_.byteSize());
@@ -66,11 +67,11 @@ class Guarded {
 
 }  // namespace
 
-GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const std::vector<Tensor>& inputs, Fill fill,
-                         int threads) {
+GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const std::vector<Tensor>& inputs,
+                         const Variation& variation) {
   const Plan& plan = op->plan();
   const auto stream = op->device().createStream(nullptr);
-  const FerruleThreads pool = transport::hostDevice().threads(threads);
+  const FerruleThreads pool = transport::hostDevice().threads(variation.threads);
   const Tensor absent;
   std::deque<Guarded> read;
   std::vector<const Tensor*> operands;
@@ -79,11 +80,12 @@ GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const s
     const bool isPassedAsItIs = !input || plan.inputs[i].scalar_type != 0;
     operands.push_back(isPassedAsItIs ? &input
                                       : &read.emplace_back(*stream, "input " + plan.inputs[i].name, input.type(),
-                                                           input.shape(), input, fill.read)
+                                                           input.shape(), input, variation.read)
                                              .tensor());
   }
   NodeState node(op, kNoLimits);
   node.setInputs(operands, pool.count);
+  if (variation.isBackwards) node.runThreadsBackwards();
 
   std::deque<Guarded> written;
   std::vector<const Tensor*> outputs;
@@ -91,13 +93,14 @@ GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const s
     const Tensor& initial = output.alias >= 0 ? inputs[output.alias] : absent;
     outputs.push_back(&written
                            .emplace_back(*stream, "output " + output.name, fromOnnx(output.type),
-                                         node.outputShape(outputs.size()), initial, fill.written)
+                                         node.outputShape(outputs.size()), initial, variation.written)
                            .tensor());
   }
   const Shape workspaceShape{static_cast<int64_t>(node.workspaceBytes())};
-  void* workspace = written.emplace_back(*stream, "the workspace", DataType::kUInt8, workspaceShape, absent, fill.read)
-                        .tensor()
-                        .data();
+  void* workspace =
+      written.emplace_back(*stream, "the workspace", DataType::kUInt8, workspaceShape, absent, variation.read)
+          .tensor()
+          .data();
   node.run(outputs, workspace, op->device().isHost() ? nullptr : stream.get(), pool);
   node.fetchReport(*stream);
   stream->synchronize();

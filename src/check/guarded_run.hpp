@@ -17,14 +17,17 @@ struct GuardedResult {
   std::string trespass;         ///< What it wrote that it must not.
 };
 
-struct Fill {
+/// What differs between the two runs of a case.
+struct Variation {
   std::byte written;  ///< What the outputs and their guards start as.
   std::byte read;     ///< The workspace, its guards and those of the inputs.
+  int threads;
+  bool isBackwards;  ///< The order of a block's threads on the CPU.
 };
 
 /// Runs an operator once, with guard bytes round each tensor and the workspace. A buffer of OpenCL's is passed whole,
 /// so it has guards after it alone.
-GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const std::vector<Tensor>& inputs, Fill fill,
-                         int threads);
+GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const std::vector<Tensor>& inputs,
+                         const Variation& variation);
 
 }  // namespace ferrule::detail

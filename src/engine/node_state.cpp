@@ -234,6 +234,7 @@ Shape NodeState::reportedShape(size_t output) const {
     // Where the bound is 0, an empty grid may have skipped the kernel that reports the size.
     if (dim.op != FERRULE_EXPR_SIZE || shape[axis] == 0) continue;
     const int64_t size = report_[FERRULE_REPORT_SIZES + dim.value];
+    if (size == -1) fail(ErrorCode::kPlugin, "it did not report the size of output {}", plan.outputs[output].name);
     if (size < 0 || size > shape[axis]) {
       fail(ErrorCode::kPlugin, "it reported the size {} for output {}, whose bound is {}", size,
            plan.outputs[output].name, shape[axis]);

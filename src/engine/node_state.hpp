@@ -33,6 +33,10 @@ class FERRULE_API NodeState {
   /// `stream` is null on the CPU.
   void run(Tensors outputs, void* workspace, transport::Stream* stream, const FerruleThreads& threads);
 
+  void runThreadsBackwards() {
+    for (const LaunchState& each : launches_) each.kernel->runThreadsBackwards();
+  }
+
   /// Whether a run writes sizes or faults. On a device they must be fetched, and the stream waited for.
   bool hasReport() const { return !op_->plan().sizes.empty() || !op_->plan().faults.empty(); }
   void fetchReport(transport::Stream& stream);

@@ -243,10 +243,11 @@ OperatorSchema schemaOf(const CreatorHandle& creator) {
       if (!number) refusal = error.what();
     }
   }
-  detail::fail(ErrorCode::kPlugin,
-               "the inputs and outputs of {} cannot be found out: {}\n"
-               "  give each of its required fields an initial value that it accepts",
-               qualifiedName(creator->nameSpace, creator->name), refusal);
+  detail::fail(ErrorCode::kPlugin, "the inputs and outputs of {} cannot be found out: {}{}",
+               qualifiedName(creator->nameSpace, creator->name), refusal,
+               std::ranges::any_of(creator->fields, &FieldSpec::required)
+                   ? "\n  give each of its required fields an initial value that it accepts"
+                   : "");
 }
 
 std::vector<OperatorSchema> hostedOperators(const PluginRegistry& registry) {

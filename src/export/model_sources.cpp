@@ -144,7 +144,7 @@ const TVMFuncRegistry {name}_registry = {{{names}, functions}};
     const KernelNames& kernels = plan_.kernels.at(launch.module);
     body_ += fmt::format(R"(  {{
     TVMValue args[] = {{{}}};
-    FerruleCpuLaunch launch = {{{{{}}}, {{{}}}, 0, {}, {}, {{0, 0, 0}}, 0}};
+    FerruleCpuLaunch launch = {{{{{}}}, {{{}}}, 0, {}, {}, {{0, 0, 0}}, 0, 0}};
     {}_kernels{}.funcs[{}](args, 0, {}, 0, 0, &launch); /* {} */
   }}
 )",
@@ -220,11 +220,11 @@ SourceFiles modelSources(const StaticPlan& plan, const format::TargetT& target, 
   for (const auto& [index, kernels] : plan.kernels) {
     const std::string symbol = fmt::format("{}_kernels{}", name, index);
     const format::ModuleT& module = target.modules[index];
-    files[symbol + ".cpp"] =
-        "#define FERRULE_PER_THREAD\n" + cpuSourceOf({module.name, module.source}, kernels, symbol);
+    files[symbol + ".cpp"] = "/* Exported by Ferrule. */\n#define FERRULE_PER_THREAD\n" +
+                             cpuSourceOf({module.name, module.source}, kernels, symbol);
     objects.push_back(symbol + ".o");
   }
-  files["Makefile"] = makefile(processor, objects, name);
+  files[name + ".mk"] = makefile(processor, objects, name);
   return files;
 }
 

@@ -8,6 +8,9 @@
 
 namespace ferrule::detail {
 
+/// Near the start of each file that has the model's name.
+inline constexpr std::string_view kExportMark = "Exported by Ferrule.";
+
 /// Every file but the weights'. `name` is a C identifier.
 SourceFiles modelSources(const StaticPlan& plan, const format::TargetT& target, const ProcessorTarget& processor,
                          const std::string& name);
@@ -15,7 +18,7 @@ SourceFiles modelSources(const StaticPlan& plan, const format::TargetT& target, 
 /// NAME_weights.c.
 std::string weightsSource(const std::string& weights, const std::string& name);
 
-/// What the Makefile compiles each file with, beyond the target's flags.
+/// What NAME.mk compiles each file with, beyond the target's flags.
 const std::vector<std::string>& exportFlags();
 
 }  // namespace ferrule::detail

@@ -72,14 +72,18 @@ void requireRoom(const Target& target, const char* key, const char* what, int64_
     fail(ErrorCode::kInvalidArgument, "it needs {} bytes of {}, and {} has {}", needed, what, target.name(), room);
 }
 
-}  // namespace
+void requireOurs(const fs::path& path) {
+  if (!fs::exists(path)) return;
+  const InputFile file(path);
+  if (textOf(file.read(0, std::min<uint64_t>(file.size(), 64)).view()).find(kExportMark) == std::string_view::npos)
+    fail(ErrorCode::kIo, "it would overwrite {}, which is no export; choose another folder or name", path.string());
+}
 
-ExportReport exportSources(const fs::path& engine, const fs::path& folder, const ExportOptions& options) try {
+ExportReport exportFile(const EngineFile& file, const fs::path& folder, const ExportOptions& options) {
   const std::string name = options.name.empty() ? "model" : options.name;
   if (name != cIdentifier(name))
     fail(ErrorCode::kInvalidArgument,
          "the name must be a letter and up to 63 letters, digits and underscores, not {:?}", name);
-  const EngineFile file = EngineFile::read(engine);
   const format::TargetT& stored = chooseTarget(file.description(), options.target);
   const Target whole = Target::exactly(configFromJson(stored.config));
   const Target target = whole.kind() == "cpu" ? whole : whole.host().value_or("cpu");
@@ -106,9 +110,25 @@ ExportReport exportSources(const fs::path& engine, const fs::path& folder, const
   requireRoom(target, "ram_bytes", "RAM", report.ramBytes());
 
   files[name + "_weights.c"] = weightsSource(plan.weights, name);
+  for (const auto& [path, text] : files) {
+    if (!path.has_parent_path()) requireOurs(folder / path);
+  }
   writeFiles(folder, files);
   for (const auto& [path, text] : files) report.files.push_back(path);
   return report;
+}
+
+}  // namespace
+
+ExportReport exportSources(std::span<const std::byte> engine, const fs::path& folder,
+                           const ExportOptions& options) try {
+  return exportFile(EngineFile(Blob::copyOf(engine)), folder, options);
+} catch (...) {
+  rethrowWith(ErrorCode::kInvalidEngine, "cannot export the engine");
+}
+
+ExportReport exportSources(const fs::path& engine, const fs::path& folder, const ExportOptions& options) try {
+  return exportFile(EngineFile::read(engine), folder, options);
 } catch (...) {
   rethrowWith(ErrorCode::kInvalidEngine, "cannot export " + engine.string());
 }

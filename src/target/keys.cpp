@@ -31,7 +31,7 @@ struct Key {
 constexpr size_t kLongestText = 256;
 constexpr int64_t kMostBytes = int64_t{1} << 40;
 
-constexpr std::array<Key, 28> kKeys{{
+constexpr auto kKeys = std::to_array<Key>({
     {"kind", kAll, Type::kWord},
     {"tag", kAll, Type::kText},
     {"uri", kAll, Type::kText},
@@ -60,7 +60,13 @@ constexpr std::array<Key, 28> kKeys{{
     {"l2_cache_size_bytes", kCuda, Type::kNumber, 0, kMostBytes},
     {"texture_spatial_limit", kOpenCl, Type::kNumber, 0, 1 << 24},
     {"max_function_args", kOpenCl, Type::kNumber, 1, 1 << 24},
-}};
+    {"libs", kAll, Type::kWords},
+    {"opt-level", kCpu, Type::kNumber, 0, 3},
+    {"fast-math", kCpu, Type::kFlag},
+    {"vector-width", kCpu, Type::kNumber, 0, 65536},
+    {"workspace-byte-alignment", kCpu, Type::kNumber, 1, 65536},
+    {"constants-byte-alignment", kCpu, Type::kNumber, 1, 65536},
+});
 
 constexpr std::array<std::string_view, 5> kKindNames{"cpu", "cuda", "opencl", "llvm", "c"};
 
@@ -144,13 +150,14 @@ TargetValue checkedValue(const Key& key, const TargetValue& value, const TagFind
   fail(ErrorCode::kInvalidArgument, "key {:?} must be from {} to {}, not {}", key.name, key.least, key.most, number);
 }
 
-void checkArch(const std::string& arch) {
+/// A detected GPU is what it is, even where no kernel will run on it.
+void checkArch(const std::string& arch, bool isDetected) {
   int number = 0;
   const char* end = arch.data() + arch.size();
   const char* suffix = arch.starts_with("sm_") ? std::from_chars(arch.data() + 3, end, number).ptr : end;
   const bool hasValidSuffix = suffix == end || (suffix + 1 == end && (*suffix == 'a' || *suffix == 'f'));
-  if (number < 20 || number > 255 || !hasValidSuffix) {
-    fail(ErrorCode::kInvalidArgument, R"(key "arch" must be like "sm_90", not {:?})", arch);
+  if (number < (isDetected ? 20 : 75) || number > 255 || !hasValidSuffix) {
+    fail(ErrorCode::kInvalidArgument, R"(key "arch" must be like "sm_90", from "sm_75" on, not {:?})", arch);
   }
 }
 
@@ -169,7 +176,9 @@ std::string suggestion(std::string_view wrong, std::span<const std::string> name
   if (names.empty() || wrong.size() > kLongestText) return "";
   const auto distanceTo = [&](const std::string& name) {
     const size_t edits = editDistance(wrong, name);
-    return wrong.size() > 1 && name.find(wrong) != std::string::npos ? std::min<size_t>(edits, 2) : edits;
+    return wrong.size() > 1 && name.find(wrong) != std::string::npos
+               ? std::min<size_t>(edits, name.starts_with(wrong) ? 0 : 2)
+               : edits;
   };
   const std::string& nearest = *std::ranges::min_element(
       names, {}, [&](const std::string& name) { return std::pair(distanceTo(name), name.size()); });
@@ -198,7 +207,7 @@ TargetConfig resolveConfig(const TargetConfig& config, const TagFinder& findTag)
   }
   resolved["kind"] = kind;
   if (given == "c") resolved.try_emplace("freestanding", true);
-  if (resolved.contains("arch")) checkArch(textIn(resolved, "arch"));
+  if (resolved.contains("arch")) checkArch(textIn(resolved, "arch"), resolved.contains("uri"));
   if (kind == "cpu" && ProcessorTarget(resolved).isBareMetal()) resolved["freestanding"] = true;
   return resolved;
 }
@@ -207,13 +216,17 @@ TargetConfig configFromOptions(const std::string& text) {
   const std::vector<std::string> words = wordsOf(text);
   if (words.empty()) fail(ErrorCode::kInvalidArgument, "a target is empty");
   TargetConfig config{{isKind(words[0]) ? "kind" : "tag", words[0]}};
-  for (const std::string& word : words | std::views::drop(1)) {
+  for (size_t i = 1; i < words.size(); ++i) {
+    const std::string& word = words[i];
     const size_t start = word.find_first_not_of('-');
     const size_t equals = word.find('=');
-    if (start == 0 || equals == std::string::npos)
+    if (start == 0 || start == std::string::npos)
       fail(ErrorCode::kInvalidArgument, "{:?} is not like -key=value", word);
     const std::string key = word.substr(start, equals - start);
-    const std::string value = word.substr(equals + 1);
+    const bool valueFollows = i + 1 < words.size() && !words[i + 1].starts_with('-');
+    const std::string value = equals != std::string::npos ? word.substr(equals + 1)
+                              : valueFollows              ? words[++i]
+                                                          : "true";
     const auto* known = std::ranges::find(kKeys, key, &Key::name);
     int64_t number = 0;
     const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);

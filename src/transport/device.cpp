@@ -38,12 +38,14 @@ void requireArgCount(size_t paramCount, std::span<const KernelArg> args) {
   detail::fail(ErrorCode::kPlugin, "it has {} parameters, but is launched with {} arguments", paramCount, args.size());
 }
 
-void failOnArg(size_t index, const KernelArg& arg) {
-  detail::fail(ErrorCode::kPlugin, "argument {} is {}, which does not fit its parameter", index,
+void failOnArg(size_t index, const KernelArg& arg, std::string_view parameter) {
+  detail::fail(ErrorCode::kPlugin, "argument {} is {}, which does not fit its parameter{}{} (the first argument is 0)",
+               index,
                arg.isMemory    ? "a pointer"
                : arg.isFloat   ? "a float"
                : arg.size == 4 ? "an int"
-                               : "an Int64");
+                               : "an Int64",
+               parameter.empty() ? "" : ", ", parameter);
 }
 
 Event::Event(Device& device) : device_(device.shared_from_this()) {}

@@ -11,7 +11,7 @@
 namespace ferrule::test {
 namespace {
 
-constexpr const char* kAddBias = "(float[N] x) => (float[N] y) { y = c.AddBias(x) }";
+constexpr const char* kAddOne = "(float[N] x) => (float[N] y) { y = c.AddBias(x) }";
 
 float runOnZero(const Engine& engine) {
   return valuesOf(engine.run({{"x", floats({0})}}).get("y")).at(0);
@@ -38,7 +38,7 @@ TEST(Lifetime, AResultOutlivesItsEngine) {
 
 TEST(Lifetime, EnginesCarryDifferentBuildsOfOneLibraryInOneProcess) {
   const auto embedded = [](const char* name) {
-    const Engine built = buildGraph(kAddBias, {.runtime = {.plugins = {library(name)}}, .embedPlugins = true});
+    const Engine built = buildGraph(kAddOne, {.runtime = {.plugins = {library(name)}}, .embedPlugins = true});
     return load(built.bytes(), {.allowCode = true});
   };
   {
@@ -52,7 +52,7 @@ TEST(Lifetime, EnginesCarryDifferentBuildsOfOneLibraryInOneProcess) {
 }
 
 TEST(Lifetime, AnEmbeddedLibraryRunsOnlyIfAllowed) {
-  const Engine built = buildGraph(kAddBias, {.embedPlugins = true});
+  const Engine built = buildGraph(kAddOne, {.embedPlugins = true});
   EXPECT_THAT(errorOf(ErrorCode::kCodeNotAllowed, [&] { load(built.bytes()); }), HasSubstr("--allow-code"));
   EXPECT_EQ(runOnZero(load(built.bytes(), {.runtime = {.plugins = {library("plain_rebuilt")}}})), 101);
   EXPECT_FALSE(isMapped("memfd:ferrule-plugin"));
@@ -63,7 +63,7 @@ TEST(Lifetime, ALibraryThatWasRebuiltAtTheSamePathIsTheNewOne) {
   const auto buildWith = [&](const char* name) {
     std::filesystem::remove(path);
     std::filesystem::copy_file(library(name), path);
-    return buildGraph(kAddBias, {.runtime = {.plugins = {path}}});
+    return buildGraph(kAddOne, {.runtime = {.plugins = {path}}});
   };
   const Engine before = buildWith("plain");
   EXPECT_EQ(runOnZero(buildWith("plain_rebuilt")), 101);

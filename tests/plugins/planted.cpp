@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 
 #include "planted.kernel.h"
 
@@ -22,12 +23,15 @@ enum Fault : int {
   kDisagrees,
   kSize,
   kField,
-  kCrash
+  kCrash,
+  kBarrier,
+  kNan
 };
 
 constexpr std::array kNames{"planted::None",      "planted::Overrun",      "planted::Underrun",  "planted::Unwritten",
                             "planted::Overread",  "planted::ChangesInput", "planted::Workspace", "planted::Stale",
-                            "planted::Disagrees", "planted::Size",         "planted::Field",     "planted::Crash"};
+                            "planted::Disagrees", "planted::Size",         "planted::Field",     "planted::Crash",
+                            "planted::Barrier",   "planted::Nan"};
 
 struct Copy {
   Fault fault;
@@ -37,6 +41,7 @@ struct Copy {
 
   void setUp(const FerruleHost& /*host*/) {
     static std::atomic<int> instances = 0;
+    if (fault == kNan) offset = NAN;
     if (fault == kField) offset += static_cast<float>(instances++);
   }
 
@@ -45,7 +50,7 @@ struct Copy {
     const Output y = op.output("y", kFloat32, {op.dataDependentSize(x.dim(0))});
     op.native<&Copy::run>({.workspace = 8});
     op.kernels(kPlantedKernels);
-    op.launch("plantedCopy", {.grid = {ceilDiv(x.dim(0), 32)}, .block = {32}},
+    op.launch(fault == kBarrier ? "plantedRace" : "plantedCopy", {.grid = {ceilDiv(x.dim(0), 32)}, .block = {32}},
               {x, y, Arg::report(), offset + (fault == kDisagrees ? 0.01F : 0), x.dim(0),
                x.dim(0) + (fault == kOverrun ? 32 : 0)});
   }
@@ -75,4 +80,4 @@ struct With : Copy {
 
 FERRULE_PLUGIN_LIBRARY(With<kSound>, With<kOverrun>, With<kUnderrun>, With<kUnwritten>, With<kOverread>,
                        With<kChangesInput>, With<kWorkspace>, With<kStale>, With<kDisagrees>, With<kSize>, With<kField>,
-                       With<kCrash>)
+                       With<kCrash>, With<kBarrier>, With<kNan>)

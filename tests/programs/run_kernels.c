@@ -28,7 +28,7 @@ static void barrier(FerruleCpuLaunch* launch) {
 
 static void runThread(int thread) {
   TVMValue args[] = {{.v_handle = x}, {.v_handle = stats}, {.v_int64 = 1}};
-  FerruleCpuLaunch launch = {{1, 1, 1}, {kThreads, 1, 1}, 0, 1, scratch, {thread, 0, 0}, barrier};
+  FerruleCpuLaunch launch = {{1, 1, 1}, {kThreads, 1, 1}, 0, 1, scratch, {thread, 0, 0}, thread == 0, barrier};
   find("rowStats")(args, NULL, 3, NULL, NULL, &launch);
   ++ended;
 }

@@ -70,7 +70,9 @@ def test_compile_says_what_is_missing(project, tmp_path):
         in run("ferrule", "compile", project, "-o", project / "scale_shift.cpp", status=1).stderr
     )
     (tmp_path / "a.c").write_text("int unused;")
-    assert "ferrulePluginLibrary" in run("ferrule", "compile", tmp_path, "-o", tmp_path / "l.so", status=1).stderr
+    assert (
+        "with FERRULE_PLUGIN_LIBRARY" in run("ferrule", "compile", tmp_path, "-o", tmp_path / "l.so", status=1).stderr
+    )
 
 
 def test_check_catches_each_planted_fault_and_no_other():
@@ -82,7 +84,9 @@ def test_check_catches_each_planted_fault_and_no_other():
         "Overrun": "on opencl://0-0 with tactic portable: it writes past the declared end of output y",
         "Underrun": "on cpu:// with tactic cpu: it writes before the start of output y",
         "Unwritten": r"it declares output y as \[(\d+)\], but does not write \[\d+\]",
-        "Overread": "when it is run again, with other threads and other bytes",
+        "Overread": "on cpu:// with tactic cpu: .* a bounds check may be missing",
+        "Barrier": "on cpu:// with tactic portable: .* a barrier or",
+        "Nan": "no case gave a number",
         "ChangesInput": "it changes input x",
         "Workspace": "it writes past the declared end of the workspace",
         "Stale": r"output y at \[0\] .* when it is run again",

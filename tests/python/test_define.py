@@ -175,6 +175,38 @@ def test_a_mistake_in_the_function_is_explained(ops, body, message):
         wrong(floats(1))
 
 
+def test_check_finds_a_kernel_that_takes_halves_for_floats(ops):
+    @d.operator("local::Halves")
+    def halves(x: d.Floats, unused: int = 0) -> d.Floats:
+        y = d.in_place(x)
+        ops.zoo.increment[x.size, 1](y, x.size)
+        return y
+
+    assert halves(x=floats(1)).tolist() == halves(floats(1), 5).tolist() == [2]
+    assert ops.stats.check() is None
+    with pytest.raises(ferrule.PluginError, match=r"writes past the declared end of output output0\n +for \(float16"):
+        halves.check()
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl"], indirect=True)
+def test_the_preludes_constants_are_the_same_everywhere(device):
+    kernels = d.Kernels("""CONSTANT int table[] = {INT_MIN, INT_MAX};
+        KERNEL constants(GLOBAL float* y, int one) {
+          const float all[] = {-INFINITY, NAN, FLT_MAX, FLT_MIN, FLT_EPSILON, M_PI_F, (float)table[0], (float)table[one]};
+          for (int i = 0; i < 8; ++i) y[i] = all[i];
+        }""")
+
+    @d.operator("local::Constants")
+    def constants(x: d.Float32) -> d.Float32:
+        kernels.constants[1, 1](y := d.empty(8), 1)
+        return y
+
+    engine = build("(float[1] x) => (float[8] y) { y = local.Constants(x) }", target=[device, "nvidia/h100"])
+    info = np.finfo("f4")
+    expected = floats(-np.inf, np.nan, info.max, info.tiny, info.eps, np.pi, -(2**31), 2**31)
+    np.testing.assert_array_equal(engine.run({"x": [0]})["y"], expected)
+
+
 def test_a_mistake_in_the_definition_is_explained():
     with pytest.raises(ferrule.CompilationError, match=rf"test_define.py:{sys._getframe().f_lineno + 2}:\d+: error"):
         d.Kernels("""

@@ -57,7 +57,7 @@ def test_a_cnn_runs_on_a_cortex_m4_without_malloc_and_agrees_with_onnxruntime(di
     run("ferrule", "build", "digits.onnx", "-o", "m4.fer", "--target", "arm/cortex-m4", cwd=folder)
     gcc = program("arm-none-eabi-gcc")
     report = json.loads(run("ferrule", "export", "m4.fer", "-o", "m4", "--json", cwd=folder).stdout)
-    run(program("make"), "-C", folder / "m4")
+    run(program("make"), "-C", folder / "m4", "-f", "model.mk")
     link = "-nostartfiles", "-T", EXAMPLE / "board.ld", "-Wl,--gc-sections", "-Lm4", "-lmodel", "-lm", "-o", "m4.elf"
     run(gcc, *CORTEX_M4, "-O2", "-ffreestanding", "-Im4", EXAMPLE / "board.c", *link, cwd=folder)
     board = "-M", "mps2-an386", "-nographic", "-semihosting", "-kernel", "m4.elf"
@@ -76,14 +76,14 @@ def test_a_cnn_runs_on_a_cortex_m4_without_malloc_and_agrees_with_onnxruntime(di
 def test_a_cnn_exported_for_an_aarch64_tag_runs_under_qemu(digits, tmp_path):
     folder, expected = digits
     export(ferrule.build(folder / "digits.onnx", {"tag": "aws/graviton3", "freestanding": True}), tmp_path, name="net")
-    assert "-mcpu=neoverse-v1" in (tmp_path / "out/Makefile").read_text()
+    assert "-mcpu=neoverse-v1" in (tmp_path / "out/net.mk").read_text()
     (tmp_path / "main.c").write_text("""#include <stdio.h>\n#include "out/net.h"
         float x[NET_INPUT0_COUNT], y[NET_OUTPUT0_COUNT];
         int main(void) {
           return !fread(x, sizeof x, 1, stdin) || net_run(x, y) || !fwrite(y, sizeof y, 1, fopen("y", "w"));
         }""")
     gcc = program("aarch64-linux-gnu-gcc")
-    run(program("make"), "-C", tmp_path / "out")
+    run(program("make"), "-C", tmp_path / "out", "-f", "net.mk")
     run(gcc, "-static", "main.c", "-Lout", "-lnet", "-lm", cwd=tmp_path)
     with open(folder / "input.bin") as image:
         run(program("qemu-aarch64"), "a.out", stdin=image, cwd=tmp_path)
@@ -175,6 +175,15 @@ def test_what_cannot_be_exported_is_named_and_nothing_is_written(graph, target, 
         export(build(graph, target=target), tmp_path)
     assert [message for message in messages if message not in str(raised.value)] == []
     assert not (tmp_path / "out").exists()
+
+
+def test_it_replaces_an_earlier_export_and_nothing_else(tmp_path):
+    engine = build("(float[2] x) => (float[2] y) { y = Relu(x) }", target="c")
+    assert ferrule.export(engine, tmp_path) == ferrule.export(bytes(engine), tmp_path)
+    (tmp_path / "mine.h").write_text("mine")
+    with pytest.raises(ferrule.FileError, match=r"would overwrite .*mine\.h"):
+        ferrule.export(engine, tmp_path, name="mine")
+    assert [(path.name, path.read_text()) for path in tmp_path.glob("mine*")] == [("mine.h", "mine")]
 
 
 def test_without_the_compiler_the_report_says_that_code_is_not_counted(tmp_path):

@@ -53,6 +53,7 @@ def test_a_tvm_users_configs_work():
         "freestanding": True,
     }
     assert Target("nvidia/nvidia-h100") == TAGS.get("nvidia/nvidia-h100") == TAGS.get("nvidia/h100")
+    assert Target("llvm -num-cores 4 -opt-level=3 -libs=cblas -fast-math").config["num-cores"] == 4
     assert Target("raspberry-pi/4b-aarch64").config["mcpu"] == "cortex-a72"
 
 
@@ -81,6 +82,7 @@ def test_overrides_change_a_copy_of_the_tag():
         ({"kind": "cuda", "max_threads_per_block": 1.5}, "cannot be 1.5"),
         ({"kind": "cuda", "max_threads_per_block": 2**64 - 1}, "cannot be 18446744073709551615"),
         ({"kind": "cuda", "arch": "hopper"}, 'must be like "sm_90"'),
+        ({"kind": "cuda", "arch": "sm_70"}, 'from "sm_75" on'),
         ({"kind": "cuda", "host": "cuda"}, "must be a CPU"),
         ({"kind": "cpu", "mcpu": "x $(y)"}, "takes letters, digits"),
         ({"kind": "cpu", "mattr": ["avx2"]}, 'must be like "+avx2"'),
@@ -189,9 +191,7 @@ def test_a_processors_features_decide_its_tactics_and_which_target_loads(tmp_pat
 def test_a_tactic_that_no_such_device_runs_is_not_eligible():
     graph = "(float[N] x) => (float[N] y) { y = zoo.PtxOnly(x) }"
     with pytest.raises(ferrule.NotFoundError, match="has no tactic for nvidia/t4"):
-        build(graph, target="nvidia/t4", fallback=False)
-    with pytest.raises(ferrule.NotFoundError, match="has no tactic for cuda sm_70"):
-        build(ADD_BIAS, target={"kind": "cuda", "arch": "sm_70"}, fallback=False)
+        build(graph, target="nvidia/t4")
 
 
 @pytest.mark.parametrize(

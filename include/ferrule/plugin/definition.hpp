@@ -16,6 +16,8 @@
 
 namespace ferrule::plugin {
 
+using ferrule::Expr;
+
 /// A set of element types.
 struct Types {
   constexpr Types(DataType type) : bits(FERRULE_TYPE_BIT(static_cast<int>(type))) {}

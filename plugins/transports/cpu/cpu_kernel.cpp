@@ -6,6 +6,7 @@
 #include <atomic>
 #include <bit>
 #include <chrono>
+#include <cstring>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +24,14 @@ constexpr int64_t kTasksPerWorker = 8;
 
 char letterOf(const KernelArg& arg) {
   return arg.isMemory ? 'p' : arg.isFloat ? 'f' : arg.size == 4 ? 'i' : 'l';
+}
+
+const char* nameOf(char letter) {
+  return letter == 'p'   ? "a pointer"
+         : letter == 'f' ? "a float"
+         : letter == 'i' ? "an int"
+         : letter == 'l' ? "an Int64"
+                         : "of a type that no argument has";
 }
 
 class Kernel final : public transport::Kernel {
@@ -43,9 +52,11 @@ class Kernel final : public transport::Kernel {
   void checkArgs(std::span<const KernelArg> args) const override {
     transport::requireArgCount(letters_.size(), args);
     for (size_t i = 0; i < args.size(); ++i) {
-      if (letters_[i] != letterOf(args[i])) transport::failOnArg(i, args[i]);
+      if (letters_[i] != letterOf(args[i])) transport::failOnArg(i, args[i], nameOf(letters_[i]));
     }
   }
+
+  void runThreadsBackwards() override { isBackwards_ = true; }
 
   void runOnHost(const transport::LaunchGeometry& geometry, std::span<const KernelArg> args,
                  const FerruleCall& call) override {
@@ -81,7 +92,7 @@ class Kernel final : public transport::Kernel {
     const PackedCall call{function_, values_.data(), codes_.data(), static_cast<int>(values_.size())};
     const bool isSample = isTimed_ && index == 0;
     const auto start = isSample ? std::chrono::steady_clock::now() : std::chrono::steady_clock::time_point();
-    hasBarrier_ ? runOnFibers(call, launch) : call(launch);
+    hasBarrier_ || isBackwards_ ? runOnFibers(call, launch, isBackwards_) : call(launch);
     if (isSample) timePerBlock_ = (std::chrono::steady_clock::now() - start) / static_cast<double>(launch.endBlock);
   } catch (const std::bad_alloc&) {
     lackedMemory_ = true;
@@ -89,6 +100,7 @@ class Kernel final : public transport::Kernel {
 
   TVMBackendPackedCFunc function_;
   bool hasBarrier_;
+  bool isBackwards_ = false;
   std::string_view letters_;
   std::vector<int> codes_;
   Seconds timePerBlock_ = kLeastSharedWork;  ///< In the latest launch.
@@ -118,8 +130,13 @@ std::unique_ptr<transport::Kernel> Module::kernel(const std::string& name) const
   TVMBackendPackedCFunc function = nullptr;
   if (TVMFuncRegistry_Lookup(functions_, name.c_str(), &index) == kTvmErrorNoError)
     TVMFuncRegistry_GetByIndex(functions_, index, &function);
-  if (function == nullptr) throw Error(ErrorCode::kPlugin, "the module has no such kernel");
-  return std::make_unique<Kernel>(function);
+  if (function != nullptr) return std::make_unique<Kernel>(function);
+  std::string names;
+  const char* each = TVMFuncRegistry_Get0thFunctionName(functions_);
+  for (index = 0; index < TVMFuncRegistry_GetNumFuncs(functions_); ++index, each += std::strlen(each) + 1) {
+    if (functions_->funcs[index] != nullptr) names += (names.empty() ? "; it has " : ", ") + std::string(each);
+  }
+  throw Error(ErrorCode::kPlugin, "the module has no such kernel" + names);
 }
 
 }  // namespace ferrule::cpu

@@ -58,22 +58,25 @@ struct Thread : FerruleCpuLaunch {
 
 }  // namespace
 
-void runOnFibers(const PackedCall& call, const FerruleCpuLaunch& launch) {
+void runOnFibers(const PackedCall& call, const FerruleCpuLaunch& launch, bool isBackwards) {
   thread_local std::deque<Thread> kept;
   const auto [width, height, depth] = launch.block;
   while (std::ssize(kept) < width * height * depth) kept.emplace_back(kept.size());
   const std::ranges::subrange threads(kept.begin(), kept.begin() + width * height * depth);
 
-  for (int32_t index = 0; Thread& thread : threads) {
+  for (int32_t turn = 0; Thread& thread : threads) {
+    const int32_t index = isBackwards ? width * height * depth - 1 - turn : turn;
     static_cast<FerruleCpuLaunch&>(thread) = launch;
     thread.thread[0] = index % width;
     thread.thread[1] = index / width % height;
-    thread.thread[2] = index++ / width / height;
+    thread.thread[2] = index / width / height;
+    thread.leads = turn++ == 0 ? 1 : 0;
     thread.barrier = [](FerruleCpuLaunch* self) { static_cast<Thread*>(self)->swap(); };
   }
   for (int64_t block = launch.firstBlock; block < launch.endBlock; ++block) {
     for (Thread& thread : threads) {
       thread.firstBlock = block;
+      thread.endBlock = block + 1;
       thread.call = &call;
     }
     for (bool isWaiting = true; std::exchange(isWaiting, false);) {

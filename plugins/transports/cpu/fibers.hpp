@@ -16,6 +16,6 @@ struct PackedCall {
 
 /// Runs the launch's blocks one after another on the calling thread, with a fiber for each thread of a block. The
 /// fibers stay with the calling thread for its next launch.
-void runOnFibers(const PackedCall& call, const FerruleCpuLaunch& launch);
+void runOnFibers(const PackedCall& call, const FerruleCpuLaunch& launch, bool isBackwards);
 
 }  // namespace ferrule::cpu

@@ -1,0 +1,37 @@
+/// NumPy's arrays through its own C API, which takes a fraction of the buffer protocol's time. NumPy is imported only
+/// when an array must be made.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <ferrule/tensor.hpp>
+
+#include <memory>
+
+namespace ferrule::python {
+
+namespace nb = nanobind;
+
+/// An owner that lets go of Python's objects under the GIL, on whatever thread the last tensor ends.
+template <class Release>
+std::shared_ptr<void> pythonOwner(void* held, Release release) {
+  return {held, [release](void* object) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire gil;
+            release(object);
+          }};
+}
+
+inline std::shared_ptr<void> ownerOf(nb::handle object) {
+  return pythonOwner(object.inc_ref().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); });
+}
+
+/// Subclasses count.
+bool isNumpy(nb::handle array);
+
+/// Absent unless the array is contiguous, writable, and of a plain type in this machine's byte order.
+Tensor viewPlainNumpy(nb::handle array);
+
+/// Views a host tensor, with its elements taken as `type`, which is not bfloat16.
+nb::object makeNumpy(const Tensor& tensor, DataType type);
+
+}  // namespace ferrule::python
