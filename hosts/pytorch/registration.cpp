@@ -35,6 +35,7 @@ struct CppFunction {
 
   CppFunction(const CppFunction&) = delete;
   CppFunction& operator=(const CppFunction&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): the symbol is found before any CppFunction is made.
   ~CppFunction() { reinterpret_cast<void (*)(CppFunction*)>(Shim::get().library.find(kDestructor))(this); }
 
   alignas(std::max_align_t) std::array<std::byte, 1024> room;

@@ -19,8 +19,8 @@ namespace {
 using namespace detail;
 using Devices = std::vector<std::shared_ptr<transport::Device>>;
 
-/// As floats they are NaN and 1e16, and as integers -1 and huge, so that whatever reads one shows it.
-constexpr std::array kFills{std::byte{0xFF}, std::byte{0x5A}};
+/// As a float the first is NaN, which shows in whatever reads it; the second is 48.6, which adding to it changes.
+constexpr std::array kFills{std::byte{0xFF}, std::byte{0x42}};
 
 const std::byte* elementOf(const Tensor& tensor, size_t index) {
   return static_cast<const std::byte*>(tensor.data()) + index * sizeOf(tensor.type());

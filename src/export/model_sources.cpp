@@ -34,8 +34,8 @@ class ModelWriter {
         const std::string parameter = fmt::format("{}{}", isInput ? "input" : "output", index++);
         const std::string type = (isInput ? "const " : "") + cTypeOf(spec.type) + "*";
         unpacked_.push_back(fmt::format("({})args[{}].v_handle", type, parameters.size()));
-        parameters.push_back(type + " " + parameter);
-        counts_ += fmt::format("#define {}_COUNT {} /* {}: {} {} */\n", upper(name + "_" + parameter),
+        parameters.push_back(fmt::format("{} {}", type, parameter));
+        counts_ += fmt::format("#define {}_COUNT {} /* {}: {} {} */\n", upper(fmt::format("{}_{}", name, parameter)),
                                byteSizeOf(DataType::kUInt8, *spec.shape), cComment(spec.name), nameOf(spec.type),
                                toString(*spec.shape));
       }

@@ -16,7 +16,7 @@ T valueIn(const TargetConfig& config, const char* key) {
 }
 
 std::string instructionSetOf(const std::string& triple) {
-  const std::string first = triple.substr(0, triple.find('-'));
+  std::string first = triple.substr(0, triple.find('-'));
   if (first == "x86_64" || first == "amd64") return "x86_64";
   if (first == "aarch64" || first == "arm64") return "aarch64";
   if ((first.starts_with("arm") || first.starts_with("thumb")) && first.find("eb") == std::string::npos) return "arm";

@@ -139,10 +139,11 @@ def test_a_python_number_is_never_cut_to_fit():
 
 
 def test_cudas_default_stream_is_refused_elsewhere(device):
-    if not device.startswith("cuda"):
-        x = ferrule.Tensor(floats(1)).to(device)
-        with pytest.raises(ferrule.InvalidArgumentError, match="stream"):
-            ferrule.op("c::AddBias", plugins=PLAIN)(x, stream=0)
+    if device.startswith("cuda"):
+        pytest.skip("0 is a stream on this device")
+    x = ferrule.Tensor(floats(1)).to(device)
+    with pytest.raises(ferrule.InvalidArgumentError, match="stream"):
+        ferrule.op("c::AddBias", plugins=PLAIN)(x, stream=0)
 
 
 def test_other_threads_run_during_a_call():

@@ -192,7 +192,8 @@ def test_check_finds_a_kernel_that_takes_halves_for_floats(ops):
 def test_the_preludes_constants_are_the_same_everywhere(device):
     kernels = d.Kernels("""CONSTANT int table[] = {INT_MIN, INT_MAX};
         KERNEL constants(GLOBAL float* y, int one) {
-          const float all[] = {-INFINITY, NAN, FLT_MAX, FLT_MIN, FLT_EPSILON, M_PI_F, (float)table[0], (float)table[one]};
+          const float all[] = {-INFINITY, NAN, FLT_MAX, FLT_MIN, FLT_EPSILON, M_PI_F,
+                               (float)table[0], (float)table[one]};
           for (int i = 0; i < 8; ++i) y[i] = all[i];
         }""")
 
@@ -201,7 +202,7 @@ def test_the_preludes_constants_are_the_same_everywhere(device):
         kernels.constants[1, 1](y := d.empty(8), 1)
         return y
 
-    engine = build("(float[1] x) => (float[8] y) { y = local.Constants(x) }", target=[device, "nvidia/h100"])
+    engine = build("(float[1] x) => (float[8] y) { y = local.Constants(x) }", target=[device, "nvidia/b200"])
     info = np.finfo("f4")
     expected = floats(-np.inf, np.nan, info.max, info.tiny, info.eps, np.pi, -(2**31), 2**31)
     np.testing.assert_array_equal(engine.run({"x": [0]})["y"], expected)

@@ -76,13 +76,14 @@ def test_read_only_memory_stays_so():
 
 
 def test_whoever_reads_a_result_waits_for_its_stream(device):
-    if device != "cpu://":
-        increment, streams = ferrule.op("zoo::Increment", plugins=ZOO), [ferrule.Stream(device) for _ in range(2)]
-        x = ferrule.Tensor.empty((3,), "float32", device)
-        x.copy_from(ferrule.Tensor(floats(1, 2, 3)), streams[0])
-        for i in range(9):
-            x = increment(x, stream=streams[i % 2])
-        assert np.from_dlpack(x, device="cpu").tolist() == [10, 11, 12]
+    if device == "cpu://":
+        pytest.skip("work on the CPU is done when its call returns")
+    increment, streams = ferrule.op("zoo::Increment", plugins=ZOO), [ferrule.Stream(device) for _ in range(2)]
+    x = ferrule.Tensor.empty((3,), "float32", device)
+    x.copy_from(ferrule.Tensor(floats(1, 2, 3)), streams[0])
+    for i in range(9):
+        x = increment(x, stream=streams[i % 2])
+    assert np.from_dlpack(x, device="cpu").tolist() == [10, 11, 12]
 
 
 def test_vulkan_memory_enters_cuda_on_the_same_card_alone(vulkan):
