@@ -1,10 +1,8 @@
 """What the tests of the operators that sample bilinearly share."""
 
-import ctypes
-import mmap
-
 import ml_dtypes
 import numpy as np
+from support import at_end_of_page
 
 import ferrule
 
@@ -12,20 +10,10 @@ FLOAT_TYPES = [np.float32, np.float16, ml_dtypes.bfloat16]
 WILD = [np.nan, np.inf, -np.inf, 3e38, -3e38, 2.0**31, -(2.0**31), 2.0**63]
 
 
-def fenced(array):
-    """A copy that ends where memory does, so that a read past it is a crash."""
-    room = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + room), mmap.PAGESIZE, 0) == 0
-    copy = memory[room - array.nbytes : room].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
 def call(device, op, *inputs):
     """Runs an operator with every input that is present on the device."""
     if device == "cpu://":
-        return op(*(each if each is None else fenced(each) for each in inputs))
+        return op(*(each if each is None else at_end_of_page(each) for each in inputs))
     return op(*(each if each is None else ferrule.Tensor(each).to(device, copy=True) for each in inputs)).numpy()
 
 
