@@ -1,0 +1,146 @@
+"""Exports whole models as their users would, into FOLDER/NAME/model.onnx, each with its inputs in CASE.npz.
+
+Weights are trained ones from the Hugging Face hub, but for RT-DETR, Deformable DETR and Mask R-CNN's heads, whose
+weights are seeded.
+"""
+
+import argparse
+import shutil
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+import timm
+import torch
+import torchvision
+import transformers
+
+type Cases = Mapping[str, Mapping[str, Any]]
+
+
+def images(count: int, height: int, width: int) -> Any:
+    """Blotches from 0 to 1, which have structure at several scales as photographs do."""
+    layers = (torch.rand(count, 3, height // cell, width // cell) for cell in (80, 20, 4))
+    return torch.stack([torch.nn.functional.interpolate(each, (height, width), mode="bilinear") for each in layers]).mean(0)
+
+
+def resnet(name: str, path: Path) -> Cases:
+    model = timm.create_model(f"hf_hub:timm/{name}.a1_in1k", pretrained=True).eval()
+    batch = {0: torch.export.Dim("batch")}
+    torch.onnx.export(model, (images(2, 224, 224),), path, input_names=["x"], dynamic_shapes=[batch], verbose=False)
+    return {f"{count} of 224×224": {"x": images(count, 224, 224)} for count in (1, 8)}
+
+
+def minilm(path: Path) -> Cases:
+    shutil.copyfile(huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+    cases = {}
+    for count, length in (1, 12), (8, 128):
+        ids = torch.randint(1000, 30000, (count, length))
+        mask = (torch.arange(length) < torch.randint(length // 2, length + 1, (count, 1))).long()
+        cases[f"{count} of {length} tokens"] = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0}
+    return cases
+
+
+class Detections(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Any) -> Any:
+        result = self.model(x)
+        return result.logits, result.pred_boxes
+
+
+def transformer(model: Any, size: tuple[int, int], path: Path, traced: bool) -> Cases:
+    """Traced with a dynamic batch, as most files in use were, or through torch.export."""
+    x = images(1, *size)
+    settings = {"dynamo": False, "opset_version": 16, "dynamic_axes": {"x": {0: "N"}}} if traced else {"verbose": False}
+    torch.onnx.export(Detections(model).eval(), (x,), path, input_names=["x"], output_names=["logits", "boxes"], **settings)
+    return {f"{size[1]}×{size[0]}": {"x": x}}
+
+
+def detr(path: Path) -> Cases:
+    model = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    return transformer(model, (480, 640), path, False)
+
+
+def seeded(model: Any) -> Any:
+    """A new model's weights leave its features near zero, and its queries all looking at the same places."""
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(module.weight, a=1)
+        if name.endswith(("sampling_offsets", "attention_weights")):
+            torch.nn.init.normal_(module.weight, std=0.05)
+    return model
+
+
+def small_backbone(stages: list[int]) -> Any:
+    layout = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
+    return transformers.RTDetrResNetConfig(**layout, out_indices=stages)
+
+
+def rt_detr(version: str, traced: bool, path: Path) -> Cases:
+    """The sizes of RT-DETR-R18."""
+    sizes = {"encoder_in_channels": [128, 256, 512], "hidden_expansion": 0.5, "decoder_layers": 3, "num_labels": 80}
+    config = getattr(transformers, f"{version}Config")(backbone_config=small_backbone([2, 3, 4]), **sizes)
+    return transformer(seeded(getattr(transformers, f"{version}ForObjectDetection")(config)), (640, 640), path, traced)
+
+
+def deformable_detr(path: Path) -> Cases:
+    config = transformers.DeformableDetrConfig(backbone_config=small_backbone([2, 3, 4]), num_labels=91)
+    return transformer(seeded(transformers.DeformableDetrForObjectDetection(config)), (480, 640), path, False)
+
+
+def mask_rcnn(path: Path) -> Cases:
+    """It has 1,000 proposals and 30 detections, and pastes the masks in a Loop."""
+    model = torchvision.models.detection.maskrcnn_resnet50_fpn(
+        weights_backbone=None, min_size=480, max_size=640, box_detections_per_img=30
+    )
+    backbone = timm.create_model("hf_hub:timm/resnet50.a1_in1k", pretrained=True)
+    model.backbone.body.load_state_dict(backbone.state_dict(), strict=False)
+    torch.nn.init.normal_(model.rpn.head.cls_logits.weight, std=0.1)
+    torch.nn.init.normal_(model.roi_heads.box_predictor.cls_score.weight, std=0.2)
+    x = images(1, 480, 640)[0]
+    outputs = ["boxes", "labels", "scores", "masks"]
+    settings = {"dynamo": False, "opset_version": 11, "dynamic_axes": {"x": [1, 2]} | dict.fromkeys(outputs, [0])}
+    torch.onnx.export(model.eval(), ([x],), path, input_names=["x"], output_names=outputs, **settings)
+    return {"640×480": {"x": x}}
+
+
+MODELS: dict[str, Callable[[Path], Cases]] = {
+    "ResNet-18": partial(resnet, "resnet18"),
+    "ResNet-50": partial(resnet, "resnet50"),
+    "MiniLM": minilm,
+    "DETR": detr,
+    "Mask R-CNN": mask_rcnn,
+    "RT-DETR": partial(rt_detr, "RTDetr", False),
+    "RT-DETR, traced": partial(rt_detr, "RTDetr", True),
+    "RT-DETRv2, traced": partial(rt_detr, "RTDetrV2", True),
+    "Deformable DETR": deformable_detr,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="a model that is there already is kept")
+    parser.add_argument("names", nargs="*", default=list(MODELS), metavar="NAME")
+    args = parser.parse_args()
+    for name in args.names:
+        if (args.folder / name).exists():
+            continue
+        torch.manual_seed(0)
+        draft = args.folder / ".draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        with torch.no_grad():
+            cases = MODELS[name](draft / "model.onnx")
+        for case, inputs in cases.items():
+            np.savez(draft / case, **inputs)
+        draft.rename(args.folder / name)
+
+
+if __name__ == "__main__":
+    main()
