@@ -106,6 +106,9 @@ typedef struct FerruleHost {
   int32_t (*releaseResource)(const struct FerruleHost* host, const char* key);
   /// What an operator's instance is made from, so that one `create` can serve several; otherwise NULL.
   const struct FerruleCreator* creator;
+  /// Whether the user can interrupt the calling thread's work. If so, that calls `stop(user)`, from any thread or a
+  /// signal handler, until this thread calls this again. It must do so, with NULL, before it returns to the host.
+  int32_t (*onInterrupt)(const struct FerruleHost* host, void (*stop)(void* user), void* user);
 } FerruleHost;
 
 // ---------------------------------------------------------------------------------------------- Running a tactic
@@ -258,6 +261,8 @@ typedef struct FerruleOperator {
   /// Optional; called once, before the first run. `inputs` are on the host and outlive the instance; `ndim` is -1
   /// for each that is not a constant.
   FerruleStatus (*prepare)(void* instance, const DLTensor* inputs, size_t inputCount);
+  /// Optional; the groups of ONNX nodes that it replaces, as functions in ONNX's text syntax.
+  const char* patterns;
 } FerruleOperator;
 
 // ------------------------------------------------------------------------------------------------------ Delegates
@@ -270,10 +275,11 @@ typedef struct FerruleThreads {
 } FerruleThreads;
 
 typedef struct FerruleGuestCall {
-  const DLTensor* inputs;  ///< Dense, on the host.
+  const DLTensor* inputs;  ///< Dense.
   FerruleThreads threads;
   /// Gives the memory of an output.
   FerruleStatus (*output)(struct FerruleGuestCall* call, size_t index, const int64_t* shape, int32_t rank, void** data);
+  void* stream;  ///< The CUstream of a guest that is on a GPU.
 } FerruleGuestCall;
 
 #define FERRULE_GUEST_DOMAIN "ferrule.guest"
@@ -286,6 +292,8 @@ typedef struct FerruleGuest {
   const int32_t* outputTypes;
   size_t outputCount;
   FerruleStatus (*run)(const struct FerruleGuest* self, FerruleGuestCall* call);  ///< Thread-safe.
+  DLDevice device;              ///< Where its tensors are: on the host, or on the part's device.
+  const int32_t* inputsOnHost;  ///< For each input, whether it stays on the host all the same.
 } FerruleGuest;
 
 typedef struct FerruleWeight {
@@ -308,10 +316,12 @@ typedef struct FerrulePart {
   int32_t threads;
   int32_t alone;        ///< Whether the part is the whole engine. If not, its threads should rest between runs.
   const char* runtime;  ///< The path of the runtime's library, or NULL for the delegate's own.
+  DLDevice device;      ///< Where its inputs and results are, and where it should compute. The weights are on the host.
+  void* stream;         ///< On a GPU, the CUstream to compute on. It outlives the instance.
 } FerrulePart;
 
-/// A dense host tensor. Where `data` is set before a run, the delegate writes there. Otherwise it fills all of this,
-/// and the host calls `release(owner)` when it is done, which may be after the instance is destroyed.
+/// A dense tensor on the part's device. Where `data` is set before a run, the delegate writes there. Otherwise it fills
+/// all of this, and the host calls `release(owner)` when it is done, which may be after the instance is destroyed.
 typedef struct FerruleResult {
   void* data;
   int32_t type;
@@ -324,7 +334,11 @@ typedef struct FerruleResult {
 typedef struct FerruleDelegate {
   FerruleStatus (*create)(const FerruleHost* host, const FerrulePart* part, void** instance);
   void (*destroy)(void* instance);
-  FerruleStatus (*run)(const void* instance, const DLTensor* inputs, FerruleResult* outputs);  ///< Thread-safe.
+  /// Thread-safe. It returns when the results are complete. A value that is no tensor of numbers comes and goes as a
+  /// uint8 vector on the host, which holds its ONNX message: a TensorProto, SequenceProto, MapProto or OptionalProto.
+  FerruleStatus (*run)(const void* instance, const DLTensor* inputs, FerruleResult* outputs);
+  /// Optional; whether, with this `FerrulePart::runtime`, it computes on a kind of device other than the CPU.
+  int32_t (*computesOn)(const char* runtime, DLDeviceType type);
 } FerruleDelegate;
 
 // ------------------------------------------------------------------------------------------------------ Libraries

@@ -8,9 +8,11 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace ferrule {
@@ -31,6 +33,8 @@ struct BuildOptions {
   bool fallback = true;
   /// Whether to put the plugin libraries that the engine uses into its file.
   bool embedPlugins = false;
+  /// Once a build has taken two seconds, this is told what it is doing, at most twice a second. It may throw.
+  std::function<void(std::string_view)> progress = {};
 };
 
 FERRULE_API Engine build(const std::filesystem::path& model, const BuildOptions& options = {});

@@ -5,6 +5,7 @@
 ///     static constexpr std::array kDomains{"a", "b"};        // optional; in place of kName's domain
 ///     static constexpr std::array kVersions{"1", "2"};       // optional; in place of kVersion
 ///     static constexpr const char* kUris = "cpu:// cuda://*"; // optional
+///     static std::string patterns();                         // optional; the ONNX nodes that it replaces
 ///     void fields(FieldList&);                               // optional
 ///     void setUp(const FerruleHost&);                        // optional; runs once the fields are set
 ///     void prepare(std::span<const TensorView> constants);   // optional; runs once, at load
@@ -44,7 +45,9 @@ class OperatorTables {
     if (colons != std::string_view::npos) nameSpace_ = full.substr(0, colons);
     name_ = full.substr(colons != std::string_view::npos ? colons + 2 : 0);
     listFields(defaults_, fields_);
-    op_ = {fields_.described().data(), fields_.described().size(), create, destroy, define, prepare};
+    if constexpr (requires { Op::patterns(); }) patterns_ = Op::patterns();
+    const auto& fields = fields_.described();
+    op_ = {fields.data(), fields.size(), create, destroy, define, prepare, patterns_.c_str()};
     const char* uris = nullptr;
     if constexpr (requires { Op::kUris; }) uris = Op::kUris;
     for (const char* domain : domains()) {
@@ -111,6 +114,7 @@ class OperatorTables {
 
   std::string nameSpace_;
   std::string name_;
+  std::string patterns_;
   Op defaults_{};
   FieldList fields_;
   FerruleOperator op_{};

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -37,6 +38,8 @@ Runtime& Runtime::open(const char* path) {
   const std::scoped_lock lock(mutex);
   Runtime& runtime = opened[&api];
   if (runtime.api != nullptr) return runtime;
+  // Microsoft's builds report their use over the network, from before any call could forbid it.
+  setenv("ORT_DISABLE_TELEMETRY", "1", 0);
   check(api, api.CreateEnv(ORT_LOGGING_LEVEL_ERROR, "ferrule", &runtime.env));
   check(api, api.CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &runtime.cpu));
   check(api, api.CreateRunOptions(&runtime.quietRun));
