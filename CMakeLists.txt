@@ -18,7 +18,8 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 # The build tree is laid out as an installation is: libferrule.so finds its plugins in the folder `ferrule` beside it.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../lib $ORIGIN/lib $ORIGIN/../..)
+# So that cmake/Bundle.cmake finds what the installed files need.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_package(fmt CONFIG REQUIRED)
 find_package(Threads REQUIRED)
@@ -31,7 +32,17 @@ function(ferrule_compile_in_batches)
   set_property(TARGET ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()
 
+# Hidden visibility leaves the standard library's templates exported, and a version script does not.
+function(ferrule_export_only script)
+  set_property(TARGET ${ARGN} APPEND PROPERTY LINK_OPTIONS LINKER:--version-script=${script})
+  set_property(TARGET ${ARGN} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
+set(library_exports ${PROJECT_BINARY_DIR}/library.map)
+set(module_exports ${PROJECT_SOURCE_DIR}/cmake/module.map)
+configure_file(cmake/library.map.in ${library_exports})
+
 add_library(ferrule_libstdcxx STATIC hosts/libstdcxx.cpp)
+set_target_properties(ferrule_libstdcxx PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 link_libraries($<BUILD_LOCAL_INTERFACE:ferrule_libstdcxx>)
 
 add_subdirectory(src)

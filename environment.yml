@@ -7,10 +7,10 @@ dependencies:
   - cmake=4
   - ninja=1
   - ccache=4
+  - patchelf>=0.18
   - python=3.12
   - pip
   - nanobind=2.12
-  - scikit-build-core=1
   - cli11=2.7
   - dlpack=1.3
   - flatbuffers=25.12
@@ -23,7 +23,7 @@ dependencies:
   - libpng=1.6
   - libprotobuf=7.35.1 # as in tests/torch.yml
   - nlohmann_json=3.12
-  - onnxruntime-cpp=1.24=*cpu*
+  - onnxruntime-cpp=1.24=*cpu* # its headers
   - xxhash=0.8
   - zlib=1.3
   - opencl-headers=2025
@@ -40,3 +40,4 @@ dependencies:
   - scikit-image=0.26 # ships the demo's photograph
   - pip:
       - onnx>=1.22,<2
+      - onnxruntime==1.32.* # its library is the packaged one

@@ -6,6 +6,10 @@ function(ferrule_add_plugin name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;KERNELS")
   add_library(${name} MODULE ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE Ferrule::headers)
+  if(NOT CMAKE_CROSSCOMPILING)
+    # The process may have an older libstdc++ than the compiler's.
+    target_link_libraries(${name} PRIVATE $<$<LINK_LANG_AND_ID:CXX,GNU>:Ferrule::libstdcxx>)
+  endif()
   set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden
                                            VISIBILITY_INLINES_HIDDEN ON)
   # A unique symbol would keep the library mapped for ever; a fused multiply-add would make devices disagree.

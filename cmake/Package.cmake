@@ -18,3 +18,16 @@ write_basic_package_version_file(${package}/FerruleConfigVersion.cmake COMPATIBI
 install(FILES ${PROJECT_BINARY_DIR}/${package}/FerruleConfigVersion.cmake DESTINATION ${package})
 export(EXPORT FerruleTargets NAMESPACE Ferrule:: FILE ${package}/FerruleTargets.cmake)
 install(EXPORT FerruleTargets NAMESPACE Ferrule:: DESTINATION ${package})
+
+# The conda packages whose code an installation holds, as libraries or compiled into ours.
+set(packages cli11 dlpack flatbuffers fmt libabseil libboost libexif libhwy libjpeg-turbo libonnx libpng libprotobuf
+             libzlib nanobind nlohmann_json xxhash)
+cmake_path(SET conda_prefix NORMALIZE ${DLPACK_HEADER}/../../..)
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so OUTPUT_VARIABLE libstdcxx
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_program(PATCHELF patchelf REQUIRED)
+set(symbol_map ${PROJECT_BINARY_DIR}/bundled_symbols.txt)
+foreach(name PATCHELF CMAKE_NM CMAKE_OBJDUMP libstdcxx symbol_map conda_prefix packages)
+  install(CODE "set(${name} [[${${name}}]])")
+endforeach()
+install(SCRIPT cmake/Bundle.cmake)

@@ -19,5 +19,6 @@ add_library(ferrule_custom_ops_preset MODULE onnxruntime/preset.cpp)
 target_link_libraries(ferrule_custom_ops_preset PRIVATE $<COMPILE_ONLY:ferrule_ort_adapter> ${CMAKE_DL_LIBS})
 set_target_properties(ferrule_custom_ops_preset PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferrule)
 
+ferrule_export_only(${module_exports} ferrule_custom_ops ferrule_custom_ops_preset)
 install(TARGETS ferrule_custom_ops LIBRARY DESTINATION lib)
 install(TARGETS ferrule_custom_ops_preset LIBRARY DESTINATION lib/ferrule)

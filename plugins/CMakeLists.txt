@@ -4,7 +4,6 @@ find_package(OpenCLHeaders CONFIG REQUIRED)
 find_path(CUDA_INCLUDE_DIR cuda.h PATH_SUFFIXES targets/x86_64-linux/include targets/sbsa-linux/include REQUIRED)
 find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)
 find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
-find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 
 # Whatever loads libferrule.so needs these too.
 add_custom_target(ferrule_plugins)
@@ -21,6 +20,7 @@ foreach(scheme cpu shm opencl cuda vulkan)
   target_link_libraries(ferrule_${scheme} PRIVATE Ferrule::runtime)
   ferrule_bundle(ferrule_${scheme} transports)
   ferrule_compile_in_batches(ferrule_${scheme})
+  ferrule_export_only(${module_exports} ferrule_${scheme})
 endforeach()
 target_link_libraries(ferrule_cpu PRIVATE $<COMPILE_ONLY:hwy::hwy> Boost::context Threads::Threads)
 target_link_libraries(ferrule_opencl PRIVATE OpenCL::Headers)
@@ -54,7 +54,12 @@ target_link_libraries(ferrule_onnxruntime PRIVATE ferrule_ort_adapter ${CMAKE_DL
 target_link_options(ferrule_onnxruntime PRIVATE LINKER:-z,nodelete)
 ferrule_bundle(ferrule_onnxruntime plugins)
 
-file(REAL_PATH ${ONNXRUNTIME_LIBRARY} onnxruntime)
+# The packaged ONNX Runtime is the library in Microsoft's Python package.
+find_path(ONNXRUNTIME_PACKAGE capi/onnxruntime_validation.py PATH_SUFFIXES lib/python3.12/site-packages/onnxruntime
+          DOC "The folder of the Python package onnxruntime" REQUIRED)
+file(GLOB onnxruntime CONFIGURE_DEPENDS ${ONNXRUNTIME_PACKAGE}/capi/libonnxruntime.so.1.*)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferrule)
 file(CREATE_LINK ${onnxruntime} ${PROJECT_BINARY_DIR}/lib/ferrule/libonnxruntime.so.1 SYMBOLIC)
 install(PROGRAMS ${onnxruntime} DESTINATION lib/ferrule RENAME libonnxruntime.so.1)
+install(FILES ${ONNXRUNTIME_PACKAGE}/LICENSE ${ONNXRUNTIME_PACKAGE}/ThirdPartyNotices.txt
+        DESTINATION share/ferrule/licenses/onnxruntime)

@@ -1,4 +1,4 @@
-find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -17,6 +17,7 @@ target_include_directories(_hosts PRIVATE ${host})
 target_link_libraries(_hosts PRIVATE Ferrule::runtime)
 
 ferrule_compile_in_batches(_core _builder _hosts)
+ferrule_export_only(${module_exports} _core _builder _hosts)
 
 # build/python holds an importable package whose sources are links to these.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/ferrule)

@@ -11,7 +11,7 @@ function(ferrule_publish)
       add_library(Ferrule::${name} ALIAS ferrule_${name})
     endif()
     set_target_properties(ferrule_${name} PROPERTIES EXPORT_NAME ${name})
-    install(TARGETS ferrule_${name} EXPORT FerruleTargets LIBRARY DESTINATION lib)
+    install(TARGETS ferrule_${name} EXPORT FerruleTargets LIBRARY DESTINATION lib ARCHIVE DESTINATION lib)
   endforeach()
 endfunction()
 
@@ -49,12 +49,14 @@ endforeach()
 file(GLOB runtime_sources CONFIGURE_DEPENDS core/*.cpp registry/*.cpp transport/*.cpp engine/*.cpp micro/*.c)
 add_library(ferrule_runtime SHARED ${runtime_sources} ${generated}/format_generated.h)
 set_target_properties(ferrule_runtime PROPERTIES OUTPUT_NAME ferrule)
-target_link_libraries(ferrule_runtime PUBLIC Ferrule::headers
+target_link_libraries(ferrule_runtime PUBLIC Ferrule::headers INTERFACE ferrule_libstdcxx
                       PRIVATE ferrule_internal ${XXHASH_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 # Drivers and plugins keep threads and callbacks that must never outlive this library's code.
 target_link_options(ferrule_runtime PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
-# Where the wheel of NVRTC puts it, seen from the Python package.
-set_property(TARGET ferrule_runtime APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../nvidia/cu13/lib)
+if(SKBUILD)
+  # Where the wheel of NVRTC puts it, seen from the Python package.
+  set_target_properties(ferrule_runtime PROPERTIES INSTALL_RPATH $ORIGIN/../../nvidia/cu13/lib)
+endif()
 
 find_package(nlohmann_json CONFIG REQUIRED)
 file(GLOB target_sources CONFIGURE_DEPENDS target/*.cpp codegen/*.cpp)
@@ -64,7 +66,8 @@ target_link_libraries(ferrule_target PUBLIC Ferrule::runtime PRIVATE ferrule_int
 add_executable(ferrule_embed embed/main.cpp)
 set_target_properties(ferrule_embed PROPERTIES OUTPUT_NAME ferrule-embed)
 target_link_libraries(ferrule_embed PRIVATE Ferrule::target ferrule_internal)
-ferrule_publish(headers runtime target embed)
+ferrule_publish(headers libstdcxx runtime target embed)
+ferrule_export_only(${library_exports} ferrule_runtime ferrule_target)
 ferrule_compile_in_batches(ferrule_runtime ferrule_target)
 
 if(NOT FERRULE_BUILDER)
@@ -94,4 +97,5 @@ target_compile_definitions(ferrule_cli PRIVATE FERRULE_VERSION="${PROJECT_VERSIO
 target_link_libraries(ferrule_cli PRIVATE Ferrule::builder Ferrule::io ferrule_internal CLI11::CLI11
                                           nlohmann_json::nlohmann_json)
 ferrule_publish(io builder cli)
+ferrule_export_only(${library_exports} ferrule_io ferrule_builder)
 ferrule_compile_in_batches(ferrule_io ferrule_builder ferrule_cli)

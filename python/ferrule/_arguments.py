@@ -10,16 +10,16 @@ from ferrule._errors import InvalidArgumentError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
-    from typing import Any, Protocol
+    from typing import Any, Protocol, TypeAlias
 
     class Message(Protocol):
         def SerializeToString(self) -> bytes: ...  # noqa: N802
 
-    type Path = str | os.PathLike[str]
-    type Model = Path | bytes | Message
-    type Plugins = Path | Iterable[Path] | None
-    type Field = int | float | str | list[int] | list[float]
-    type Shapes = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
+    Path: TypeAlias = str | os.PathLike[str]
+    Model: TypeAlias = Path | bytes | Message
+    Plugins: TypeAlias = Path | Iterable[Path] | None
+    Field: TypeAlias = int | float | str | list[int] | list[float]
+    Shapes: TypeAlias = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
 
 
 def source_of(given: object, what: str) -> str | bytes:
@@ -33,12 +33,19 @@ def source_of(given: object, what: str) -> str | bytes:
     raise InvalidArgumentError(f"{what} must be a path or bytes, not {type(given).__name__}")
 
 
+def paths_of(plugins: Plugins) -> list[str]:
+    return [os.fspath(path) for path in ([plugins] if isinstance(plugins, str | os.PathLike) else plugins or ())]
+
+
+def distinct_paths_of(plugins: Plugins) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(os.path.realpath, paths_of(plugins))))
+
+
 def runtime_options(plugins: Plugins, threads: int | None, onnxruntime: Path | None = None) -> _core.RuntimeOptions:
     if threads is not None and not 1 <= threads <= 1024:
         raise InvalidArgumentError(f"threads must be from 1 to 1024, not {threads}")
     _installed.load()
-    paths = [plugins] if isinstance(plugins, str | os.PathLike) else list(plugins or ())
-    return _core.RuntimeOptions([os.fspath(path) for path in paths], threads or 0, os.fspath(onnxruntime or ""))
+    return _core.RuntimeOptions(paths_of(plugins), threads or 0, os.fspath(onnxruntime or ""))
 
 
 def fields_of(given: Mapping[str, Any]) -> dict[str, Field]:

@@ -1,9 +1,10 @@
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from ferrule._arguments import Field
 from ferrule._core import RuntimeOptions
 
-type Formula = tuple[int, int, int, int, int]
+Formula: TypeAlias = tuple[int, int, int, int, int]
 
 class Schema:
     domain: str

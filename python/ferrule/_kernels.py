@@ -10,7 +10,7 @@ import pathlib
 import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ferrule import _builder
 from ferrule._errors import CompilationError, FileError, InvalidArgumentError
@@ -19,7 +19,7 @@ from ferrule._symbols import ArgKind, Dim, Tensor, Value, id_of, trace
 if TYPE_CHECKING:
     from ferrule._arguments import Path
 
-type Extent = Dim | int | Sequence[Dim | int]
+Extent: TypeAlias = Dim | int | Sequence[Dim | int]
 
 
 @dataclasses.dataclass
@@ -132,7 +132,8 @@ def _marked(source: str, file: str) -> str:
     text = "".join(linecache.getlines(file))
     if source not in text:
         return ""
-    return f"#line {text.count('\n', 0, text.index(source)) + 1} {json.dumps(os.path.basename(file))}\n"
+    line = text.count("\n", 0, text.index(source)) + 1
+    return f"#line {line} {json.dumps(os.path.basename(file))}\n"
 
 
 class Triton:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
@@ -13,7 +13,7 @@ from ferrule import _hosts
 if TYPE_CHECKING:
     from ferrule._torch_operator import TorchOperator
 
-type Backward = Callable[..., Any]
+Backward: TypeAlias = Callable[..., Any]
 
 
 def _refuse(like: Any, gradient: Any, path: str) -> Any:

@@ -11,7 +11,7 @@ import tempfile
 from typing import TYPE_CHECKING
 
 from ferrule import _hosts
-from ferrule._arguments import runtime_options
+from ferrule._arguments import distinct_paths_of, runtime_options
 
 if TYPE_CHECKING:
     from ferrule._arguments import Plugins
@@ -28,8 +28,7 @@ def library(plugins: Plugins = None, *, replace_standard: bool = False) -> str:
     With `replace_standard`, they also take the place of ONNX Runtime's own kernels for ONNX's operators on the CPU.
     With either argument, the path is that of a temporary file, which lasts until this process exits.
     """
-    given = [plugins] if isinstance(plugins, str | os.PathLike) else plugins or ()
-    paths = tuple(dict.fromkeys(os.path.realpath(path) for path in given))
+    paths = distinct_paths_of(plugins)
     if paths:
         _hosts.schemas(runtime_options(paths, None))  # Raises Ferrule's own error for a library that is no plugin.
     return _preset(paths, bool(replace_standard)) if paths or replace_standard else str(_LIBRARY)

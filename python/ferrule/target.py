@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ferrule import _builder
 from ferrule._errors import InvalidArgumentError
@@ -12,8 +12,8 @@ from ferrule._errors import InvalidArgumentError
 if TYPE_CHECKING:
     from ferrule._arguments import Path
 
-type Config = Mapping[str, Any]
-type TargetLike = str | Config | Target
+Config: TypeAlias = Mapping[str, Any]
+TargetLike: TypeAlias = "str | Config | Target"
 
 
 def _plain(value: Any) -> Any:

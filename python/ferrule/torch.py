@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from ferrule import _hosts, _torch_autograd, _torch_onnx, _torch_shapes
-from ferrule._arguments import runtime_options
+from ferrule._arguments import distinct_paths_of, runtime_options
 from ferrule._errors import InvalidArgumentError, PluginError
 from ferrule._torch_operator import TorchOperator
 from ferrule._torch_vision import batched_nms, deform_conv2d, nms, roi_align
@@ -29,9 +28,7 @@ def register(plugins: Plugins = None) -> None:
     The standard ones are in torch.ops.ferrule. A call takes the inputs, then the fields as keywords. PyTorch keeps an
     operator for the rest of the process, so another library's operator of the same name is refused.
     """
-    given = [plugins] if isinstance(plugins, str | os.PathLike) else plugins or ()
-    paths = dict.fromkeys(os.path.realpath(path) for path in given)
-    found = [TorchOperator(schema) for schema in _hosts.schemas(runtime_options(paths, None))]
+    found = [TorchOperator(schema) for schema in _hosts.schemas(runtime_options(distinct_paths_of(plugins), None))]
     with _lock:
         added: dict[str, TorchOperator] = {}
         for op in found:

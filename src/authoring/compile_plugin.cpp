@@ -92,6 +92,7 @@ std::string compilePlugin(const fs::path& folder, const fs::path& library, const
 
   writeFiles(work.path(), {{"exports", "{ global: ferrulePluginLibrary; local: *; };"}});
   link.insert(link.end(), flags.begin(), flags.end());
+  if (!toolchain.isClang()) link.push_back(libraryFolder() / "libferrule_libstdcxx.a");
   link.insert(link.end(), {"-o", work.path() / "plugin.so"});
   printed += toolchain.run(link);
   const Blob built = InputFile(work.path() / "plugin.so").readAll();

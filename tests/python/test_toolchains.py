@@ -100,18 +100,3 @@ def test_a_missing_driver_removes_only_its_own_devices(tmp_path):
     build("(float[N] x) => (float[N] y) { y = c.AddBias(x) }", target="opencl://0-0").save(tmp_path / "e.fer")
     done = run("ferrule", "run", tmp_path / "e.fer", env={"OCL_ICD_VENDORS": str(tmp_path)}, status=1)
     assert "(no OpenCL driver offers a device)\n  this machine has cpu://" in done.stderr
-
-
-@pytest.mark.long
-def test_the_wheel_runs_the_command_and_the_delegate_outside_the_checkout(tmp_path):
-    run(
-        sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-deps", "--target", tmp_path / "site", ROOT
-    )
-    (tmp_path / "m.onnx").write_bytes(model("(float[N] x) => (float[N] y) { y = Neg(x) }").SerializeToString())
-    options = {"env": {"PYTHONPATH": str(tmp_path / "site")}, "cwd": tmp_path}
-    run(tmp_path / "site/bin/ferrule", "build", "m.onnx", "-o", "e.fer", **options)
-    script = "import ferrule; print(ferrule.load('e.fer').run({'x': [1]})['y'], open('/proc/self/maps').read())"
-    output = run(sys.executable, "-c", script, **options).stdout
-    assert output.startswith("[-1.]")
-    assert f"{tmp_path}/site/ferrule/lib/ferrule/libonnxruntime.so.1" in output
-    assert str(BUILD) not in output
