@@ -13,6 +13,7 @@ import cpu_kernels
 import detector
 import hosts
 import operators
+import startup
 import transports
 from timing import ROUNDS, THREADS
 
@@ -29,6 +30,7 @@ def main() -> None:
         "native": lambda: subprocess.run(["ferrule-bench"], check=True),
         "cpu_kernels": cpu_kernels.main,
         "registry": lambda: subprocess.run(["ferrule-bench-registry"], check=True),
+        "startup": startup.main,
         "transports": transports.main,
     }
     known = [*operators.FAMILIES, *others]
