@@ -24,7 +24,9 @@ type Cases = Mapping[str, Mapping[str, Any]]
 def images(count: int, height: int, width: int) -> Any:
     """Blotches from 0 to 1, which have structure at several scales as photographs do."""
     layers = (torch.rand(count, 3, height // cell, width // cell) for cell in (80, 20, 4))
-    return torch.stack([torch.nn.functional.interpolate(each, (height, width), mode="bilinear") for each in layers]).mean(0)
+    return torch.stack(
+        [torch.nn.functional.interpolate(each, (height, width), mode="bilinear") for each in layers]
+    ).mean(0)
 
 
 def resnet(name: str, path: Path) -> Cases:
@@ -58,7 +60,9 @@ def transformer(model: Any, size: tuple[int, int], path: Path, traced: bool) -> 
     """Traced with a dynamic batch, as most files in use were, or through torch.export."""
     x = images(1, *size)
     settings = {"dynamo": False, "opset_version": 16, "dynamic_axes": {"x": {0: "N"}}} if traced else {"verbose": False}
-    torch.onnx.export(Detections(model).eval(), (x,), path, input_names=["x"], output_names=["logits", "boxes"], **settings)
+    torch.onnx.export(
+        Detections(model).eval(), (x,), path, input_names=["x"], output_names=["logits", "boxes"], **settings
+    )
     return {f"{size[1]}×{size[0]}": {"x": x}}
 
 

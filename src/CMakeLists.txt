@@ -30,7 +30,7 @@ target_link_libraries(ferrule_internal INTERFACE fmt::fmt)
 
 add_custom_command(
   OUTPUT ${generated}/format_generated.h
-  COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --gen-object-api -o ${generated}
+  COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --gen-object-api --gen-compare -o ${generated}
           ${CMAKE_CURRENT_SOURCE_DIR}/engine/format.fbs
   DEPENDS engine/format.fbs
   VERBATIM)

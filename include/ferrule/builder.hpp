@@ -17,13 +17,6 @@
 
 namespace ferrule {
 
-/// The shapes that a dynamic input takes. The engine refuses others, and tactics are timed at the typical one.
-struct ShapeRange {
-  Shape least;
-  Shape typical;
-  Shape most;
-};
-
 struct BuildOptions {
   RuntimeOptions runtime = {};
   /// They need not be present. The engine that is returned runs on the first that is.

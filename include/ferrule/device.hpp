@@ -151,6 +151,14 @@ class FERRULE_API Stream {
   virtual FerruleStatus call(FerruleRun run, const void* instance, const FerruleCall& arguments) {
     return run(instance, &arguments);
   }
+  /// From here to `endBatch`, launches and copies within the device may be held back until any other call, so that a
+  /// stretch of them that an earlier batch had is submitted in one piece.
+  virtual void beginBatch() {}
+  virtual void submitBatch() {}
+  virtual void endBatch() {}
+  /// Whether the stream's owner is recording its work to run later, as into a CUDA graph. There is then nothing to wait
+  /// for, and `record` gives null.
+  virtual bool isCapturing() const { return false; }
   virtual void synchronize() = 0;
   virtual void* native() const { return nullptr; }
 

@@ -23,11 +23,20 @@ struct LoadedEngine;
 class Runner;
 }  // namespace detail
 
+/// The shapes that a dynamic input takes. The engine refuses others, and tactics are timed at the typical one.
+struct ShapeRange {
+  Shape least;
+  Shape typical;
+  Shape most;
+};
+
 /// An input or output of an engine.
 struct TensorSpec {
   std::string name;
   DataType type = DataType::kNone;
-  std::optional<Shape> shape;  ///< -1 for a dynamic dimension; absent where even the rank is dynamic.
+  std::optional<Shape> shape;            ///< -1 for a dynamic dimension; absent where even the rank is dynamic.
+  std::optional<ShapeRange> range = {};  ///< Of an input that the build was given shapes for.
+  std::string message = {};  ///< The ONNX type of one that is no tensor of numbers, and travels as a uint8 vector.
 };
 
 /// Tensors by name, in order.

@@ -9,7 +9,6 @@
 #include <compare>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -52,13 +51,17 @@ class FERRULE_API ExprPool : public FerruleExprPool {
   /// Indexed by `FerruleExpr::id`.
   const std::vector<Formula>& formulas() const { return formulas_; }
 
+  /// Ends every expression, and keeps their memory for the next.
+  void clear();
+
  private:
   const FerruleExpr* intern(const Formula& formula);
+  const FerruleExpr*& slotOf(const Formula& formula);
   const FerruleExpr* fold(int32_t op, const FerruleExpr* a, const FerruleExpr* b, const FerruleExpr* c);
 
   std::vector<Formula> formulas_;
   std::deque<FerruleExpr> nodes_;
-  std::map<Formula, int32_t> ids_;
+  std::vector<const FerruleExpr*> table_;  ///< Open addressing, at most half full.
 };
 
 /// The values of well-formed formulas, which must outlive it.

@@ -81,7 +81,15 @@ class FERRULE_API Operator {
   void run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::vector<Tensor>& results,
            void* stream = nullptr) const;
 
-  /// The same, on the host's device and into its memory.
+  /// The same, where each output has a buffer of exactly its shape. This is the cheapest call: one that is laid out as
+  /// the one before goes straight to the operator's code.
+  void runInto(std::span<const Tensor> inputs, std::span<const Tensor> outputs, void* stream = nullptr) const;
+
+  /// Takes that short way with writable outputs that are described by DLPack, if it is open: otherwise it does nothing,
+  /// and gives false. An absent input has -1 axes.
+  bool repeat(std::span<const DLTensor> inputs, std::span<const DLTensor> outputs, void* stream = nullptr) const;
+
+  /// As `run`, on the host's device and into its memory.
   void run(std::span<const Tensor> inputs, HostCall& host) const;
 
   /// Runs nothing. Throws where the operator refuses such inputs.

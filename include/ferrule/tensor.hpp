@@ -55,7 +55,11 @@ class FERRULE_API Shape {
   const int64_t* end() const { return dims_.data() + rank_; }
   int64_t operator[](size_t axis) const { return dims_[axis]; }
   int64_t& operator[](size_t axis) { return dims_[axis]; }
-  bool operator==(const Shape& other) const { return std::ranges::equal(*this, other); }
+
+  bool operator==(const Shape& other) const {
+    // With a predicate, it is no call of memcmp.
+    return std::equal(begin(), end(), other.begin(), other.end(), [](int64_t a, int64_t b) { return a == b; });
+  }
 
  private:
   std::array<int64_t, kMaxRank> dims_{};

@@ -85,8 +85,8 @@ void bindEngine(nb::module_& module) {
   const auto specsOf = [](const std::vector<TensorSpec>& specs) {
     const nb::object make = nb::module_::import_("ferrule._arrays").attr("TensorSpec");
     nb::dict named;
-    for (const auto& [name, type, shape] : specs)
-      named[strOf(name)] = make(nameOf(type), shape ? nb::object(tupleOf(*shape)) : nb::none());
+    for (const TensorSpec& spec : specs)
+      named[strOf(spec.name)] = make(nameOf(spec.type), spec.shape ? nb::object(tupleOf(*spec.shape)) : nb::none());
     return named;
   };
   nb::class_<SharedContext>(module, "Context", "The buffers and the stream of one thread's runs.")

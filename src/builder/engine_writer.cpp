@@ -47,6 +47,7 @@ EngineWriter::EngineWriter(const ImportedModel& model, const Analysis& analysis,
     const auto range = options.shapes.find(input.name());
     if (range == options.shapes.end()) continue;
     added.least.assign(range->second.least.begin(), range->second.least.end());
+    added.typical.assign(range->second.typical.begin(), range->second.typical.end());
     added.most.assign(range->second.most.begin(), range->second.most.end());
   }
   for (const auto& output : model.proto.graph().output()) description_.outputs.push_back(port(output, "output"));

@@ -16,6 +16,17 @@ namespace {
 /// refuses.
 constexpr int64_t kNewestIrVersion = 10;
 
+/// Adds `item` unless `items` has one with the same bytes. `known` is their index.
+template <class T>
+int32_t indexIn(std::vector<T>& items, T item, std::unordered_map<std::string, int32_t>& known) {
+  flatbuffers::FlatBufferBuilder bytes;
+  bytes.Finish(T::TableType::Pack(bytes, &item));
+  const auto [entry, isNew] =
+      known.try_emplace({reinterpret_cast<const char*>(bytes.GetBufferPointer()), bytes.GetSize()}, items.size());
+  if (isNew) items.push_back(std::move(item));
+  return entry->second;
+}
+
 }  // namespace
 
 TargetWriter::TargetWriter(const ImportedModel& model, const Analysis& analysis, EngineWriter& engine,
@@ -70,10 +81,12 @@ std::unique_ptr<format::NodeT> TargetWriter::writeNode(const pb::NodeProto& node
     }
     auto stored = std::make_unique<format::NodeT>();
     stored->name = node.name();
-    stored->plugin = engine_.plugin(creator, !definition.plan.tactics[tactic].native);
+    stored->plugin =
+        indexIn(target_->plugins, *engine_.plugin(creator, !definition.plan.tactics[tactic].native), plugins_);
     stored->fields = storeFields(match.instance->fields());
-    stored->plan = std::make_unique<Plan>(definition.plan);
-    stored->plan->tactics = {definition.plan.tactics[tactic]};
+    Plan plan = definition.plan;
+    plan.tactics = {definition.plan.tactics[tactic]};
+    stored->plan = indexIn(target_->plans, std::move(plan), plans_);
     stored->rank_guessed = definition.rankGuessed;
     stored->kernels = writeModule(match, tactic, onDevice);
     stored->on_device = onDevice;

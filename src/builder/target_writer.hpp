@@ -39,6 +39,8 @@ class TargetWriter {
   int threads_;
   std::unique_ptr<format::TargetT> target_;
   std::map<std::pair<const FerruleModule*, bool>, int32_t> modules_;
+  std::unordered_map<std::string, int32_t> plugins_;
+  std::unordered_map<std::string, int32_t> plans_;
   std::unordered_map<std::string, size_t> lastReader_;
   std::unordered_map<std::string, const pb::TensorProto*> initializers_;
   std::unordered_map<std::string, const pb::SparseTensorProto*> sparseInitializers_;

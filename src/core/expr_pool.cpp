@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <new>
 
 #include "core/formula.hpp"
@@ -41,7 +42,7 @@ const FerruleExpr* orNull(const Make& make) noexcept {
 
 }  // namespace
 
-ExprPool::ExprPool() : FerruleExprPool{} {
+ExprPool::ExprPool() : FerruleExprPool{}, table_(64) {
   constant = [](FerruleExprPool* pool, int64_t value) {
     return orNull([&] { return static_cast<ExprPool*>(pool)->intern({.value = value}); });
   };
@@ -50,14 +51,32 @@ ExprPool::ExprPool() : FerruleExprPool{} {
   };
 }
 
+void ExprPool::clear() {
+  formulas_.clear();
+  std::ranges::fill(table_, nullptr);
+}
+
+inline const FerruleExpr*& ExprPool::slotOf(const Formula& formula) {
+  uint64_t hash = formula.value;
+  for (const int32_t part : {formula.op, formula.a, formula.b, formula.c}) hash = hash * 8191 + part;
+  for (uint64_t probe = hash * 0x9E3779B97F4A7C15 >> 32;; ++probe) {
+    const FerruleExpr*& slot = table_[probe & (table_.size() - 1)];
+    if (slot == nullptr || formulas_[slot->id] == formula) return slot;
+  }
+}
+
 const FerruleExpr* ExprPool::intern(const Formula& formula) {
-  if (const auto found = ids_.find(formula); found != ids_.end()) return &nodes_[found->second];
-  const auto id = static_cast<int32_t>(nodes_.size());
-  formulas_.resize(nodes_.size() + 1);
-  formulas_.back() = formula;
-  nodes_.push_back({this, formula.op, id, formula.value});
-  ids_.emplace(formula, id);
-  return &nodes_.back();
+  if (2 * formulas_.size() >= table_.size()) [[unlikely]] {
+    table_.assign(2 * table_.size(), nullptr);
+    for (size_t id = 0; id < formulas_.size(); ++id) slotOf(formulas_[id]) = &nodes_[id];
+  }
+  const FerruleExpr*& slot = slotOf(formula);
+  if (slot != nullptr) return slot;
+  const size_t id = formulas_.size();
+  FerruleExpr& node = id < nodes_.size() ? nodes_[id] : nodes_.emplace_back();
+  node = {this, formula.op, static_cast<int32_t>(id), formula.value};
+  formulas_.push_back(formula);
+  return slot = &node;
 }
 
 const FerruleExpr* ExprPool::fold(int32_t op, const FerruleExpr* a, const FerruleExpr* b, const FerruleExpr* c) {

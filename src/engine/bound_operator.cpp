@@ -10,15 +10,26 @@
 namespace ferrule::detail {
 namespace {
 
-size_t chooseTactic(const Definition& definition, const std::string& name, const transport::Device& device) {
+size_t chooseTactic(const Definition& definition, const std::string& name, const Machine& machine) {
+  const auto& tactics = definition.plan.tactics;
+  const size_t named = std::ranges::find(tactics, name, &format::TacticT::name) - tactics.begin();
+  if (named < tactics.size() && definition.suits(named, machine)) return named;
   std::string others;
-  for (const size_t index : definition.tacticsFor(Machine::of(device.info()))) {
+  for (const size_t index : definition.tacticsFor(machine)) {
     const std::string& candidate = definition.plan.tactics[index].name;
-    if (name.empty() || candidate == name) return index;
+    if (name.empty()) return index;
     others += (others.empty() ? "; it has " : ", ") + candidate;
   }
-  fail(ErrorCode::kNotFound, "it has no tactic {}for {}{}", name.empty() ? "" : fmt::format("{:?} ", name),
-       device.info().uri, others);
+  fail(ErrorCode::kNotFound, "it has no tactic {}for {}{}", name.empty() ? "" : fmt::format("{:?} ", name), machine.uri,
+       others);
+}
+
+bool declaresTheSame(const Plan& stored, const Plan& defined, size_t tactic) {
+  const auto parts = [](const Plan& plan, size_t index) {
+    return std::tie(plan.formulas, plan.inputs, plan.outputs, plan.requirements, plan.faults, plan.sizes,
+                    plan.tactics[index]);
+  };
+  return parts(stored, 0) == parts(defined, tactic);
 }
 
 bool isScheduledAlike(const Plan& a, const Plan& b) {
@@ -32,33 +43,64 @@ bool isScheduledAlike(const Plan& a, const Plan& b) {
 
 BoundOperator::BoundOperator(std::string label, std::shared_ptr<const Instance> instance,
                              std::span<const InputSignature> inputs, const std::string& tactic,
-                             transport::Device& device, const transport::KernelCode* code)
-    : label_(std::move(label)), instance_(std::move(instance)), device_(device.shared_from_this()) {
-  const Definition definition = instance_->define(inputs);
-  const size_t chosen = chooseTactic(definition, tactic, device);
-  plan_ = definition.plan;
-  plan_.tactics = {definition.plan.tactics[chosen]};
+                             transport::Device& device)
+    : label_([text = std::move(label)] { return text; }),
+      instance_(std::move(instance)),
+      device_(device.shared_from_this()) {
+  BindingCache cache(device);
+  define(inputs, tactic, nullptr, cache);
+}
+
+BoundOperator::BoundOperator(Label label, std::shared_ptr<const Instance> instance,
+                             std::span<const InputSignature> inputs, const Plan& stored,
+                             const transport::KernelCode* code, BindingCache& cache)
+    : label_(std::move(label)),
+      instance_(std::move(instance)),
+      plan_(&stored),
+      device_(cache.device_.shared_from_this()) {
+  define(inputs, stored.tactics[0].name, code, cache);
+}
+
+BoundOperator::BoundOperator(Label label, const Plan& stored, const transport::KernelCode& code, BindingCache& cache)
+    : label_(std::move(label)), plan_(&stored), device_(cache.device_.shared_from_this()) {
+  auto& module = cache.modules_[{nullptr, &code}];
+  if (!module) module = device_->module(code);
+  module_ = module;
+  checkKernels(code.name.c_str(), cache);
+}
+
+void BoundOperator::define(std::span<const InputSignature> inputs, const std::string& tactic,
+                           const transport::KernelCode* code, BindingCache& cache) {
+  const Definition& definition = instance_->define(inputs, cache.builder_);
+  // A stored plan was validated with its file.
+  if (plan_ == nullptr) validate(definition.plan);
+  const size_t chosen = chooseTactic(definition, tactic, cache.machine_);
+  if (plan_ == nullptr || !declaresTheSame(*plan_, definition.plan, chosen)) {
+    if (plan_ != nullptr) validate(definition.plan);
+    ownPlan_ = std::make_unique<Plan>(definition.plan);
+    ownPlan_->tactics = {definition.plan.tactics[chosen]};
+    plan_ = ownPlan_.get();
+  }
   function_ = definition.code[chosen].run;
-  if (definition.code[chosen].module == nullptr) return;
-  const transport::KernelCode own = definition.kernelCode(chosen);
-  const bool isReadier = code != nullptr && !own.source.empty() && code->source == own.source;
-  loadKernels(isReadier ? *code : own);
+  const FerruleModule* kernels = definition.code[chosen].module;
+  if (kernels == nullptr) return;
+  auto& module = cache.modules_[{kernels, code}];
+  if (!module) {
+    const transport::KernelCode own = definition.kernelCode(chosen);
+    module = device_->module(code != nullptr && !own.source.empty() && code->source == own.source ? *code : own);
+  }
+  module_ = module;
+  checkKernels(kernels->name != nullptr ? kernels->name : "", cache);
 }
 
-BoundOperator::BoundOperator(std::string label, Plan plan, transport::Device& device, const transport::KernelCode& code)
-    : label_(std::move(label)), plan_(std::move(plan)), device_(device.shared_from_this()) {
-  loadKernels(code);
-}
-
-void BoundOperator::loadKernels(const transport::KernelCode& code) {
-  module_ = device_->module(code);
-  checkLaunches(plan_, tactic(), *module_, code.name);
+void BoundOperator::checkKernels(const char* moduleName, BindingCache& cache) const {
+  if (cache.checked_.emplace(plan_, module_.get()).second) checkLaunches(*plan_, tactic(), *module_, moduleName);
 }
 
 std::shared_ptr<const BoundOperator> BoundOperator::atRanks(std::span<const InputSignature> inputs) const {
   auto other =
-      instance_ ? std::make_shared<BoundOperator>(label_, instance_, inputs, tactic().name, *device_) : nullptr;
-  if (!other || !isScheduledAlike(plan_, other->plan_)) {
+      instance_ ? std::make_shared<BoundOperator>(label(), instance_, inputs, tactic().name, *device_) : nullptr;
+  if (!other || !isScheduledAlike(*plan_, *other->plan_)) {
     fail(ErrorCode::kInvalidArgument, "its inputs have other ranks than the engine was built for");
   }
   return other;

@@ -8,13 +8,23 @@
 
 #include "core/fail.hpp"
 #include "core/words.hpp"
-#include "engine/plan.hpp"
 
 namespace ferrule::detail {
 namespace {
 
 const char* orEmpty(const char* text) {
   return text != nullptr ? text : "";
+}
+
+/// The next of `items`, which may still hold an earlier definition's.
+template <class T>
+T& nextOf(std::vector<T>& items, size_t& count) {
+  if (count == items.size()) items.emplace_back();
+  return items[count++];
+}
+
+void setText(std::string& text, const char* given) {
+  if (const std::string_view view = orEmpty(given); text != view) text = view;
 }
 
 /// The types that an input may arrive in: a scalar is converted from any that loses nothing of its meaning.
@@ -54,16 +64,11 @@ FerruleStatus DefinitionBuilder::guarded(FerruleDefinition* self, const Body& bo
   });
 }
 
-DefinitionBuilder::DefinitionBuilder(std::span<const InputSignature> inputs, std::span<const Tensor> constants)
-    : FerruleDefinition{}, signature_(inputs) {
+DefinitionBuilder::DefinitionBuilder() : FerruleDefinition{} {
   using Self = DefinitionBuilder;
-  std::ranges::transform(constants, std::back_inserter(constants_), &Tensor::dlpack);
-  while (!signature_.empty() && !signature_.back().present) signature_ = signature_.first(signature_.size() - 1);
   pool = &exprs_;
-  workers = exprs_.workers().node();
-  inputCount = signature_.size();
   input = [](FerruleDefinition* self, const FerruleInputSpec* spec, FerruleInput* result) {
-    return guarded(self, [&](Self& builder) { *result = builder.addInput(*spec); });
+    return guarded(self, [&](Self& builder) { builder.addInput(*spec, *result); });
   };
   output = [](FerruleDefinition* self, const FerruleOutputSpec* spec) {
     return guarded(self, [&](Self& builder) { builder.addOutput(*spec); });
@@ -79,13 +84,15 @@ DefinitionBuilder::DefinitionBuilder(std::span<const InputSignature> inputs, std
   };
   require = [](FerruleDefinition* self, const FerruleExpr* condition, const char* message) {
     return guarded(self, [&](Self& builder) {
-      builder.result_.plan.requirements.push_back({{}, builder.idOf(condition, "a requirement"), orEmpty(message)});
+      format::RequirementT& declared = nextOf(builder.result_.plan.requirements, builder.counts_.requirements);
+      declared.condition = builder.idOf(condition, "a requirement");
+      setText(declared.message, message);
     });
   };
   fault = [](FerruleDefinition* self, const char* message) {
-    auto& faults = static_cast<Self*>(self)->result_.plan.faults;
-    guarded(self, [&](Self& /*builder*/) { faults.emplace_back(orEmpty(message)); });
-    return static_cast<int32_t>(faults.size());
+    size_t& count = static_cast<Self*>(self)->counts_.faults;
+    guarded(self, [&](Self& builder) { setText(nextOf(builder.result_.plan.faults, count), message); });
+    return static_cast<int32_t>(count);
   };
   tactic = [](FerruleDefinition* self, const FerruleTactic* spec) {
     return guarded(self, [&](Self& builder) { builder.addTactic(*spec); });
@@ -96,16 +103,35 @@ DefinitionBuilder::DefinitionBuilder(std::span<const InputSignature> inputs, std
   };
 }
 
-Definition DefinitionBuilder::finish(FerruleStatus status) {
+void DefinitionBuilder::begin(std::span<const InputSignature> inputs, std::span<const Tensor> constants) {
+  signature_ = inputs;
+  while (!signature_.empty() && !signature_.back().present) signature_ = signature_.first(signature_.size() - 1);
+  constants_.clear();
+  std::ranges::transform(constants, std::back_inserter(constants_), &Tensor::dlpack);
+  exprs_.clear();
+  result_.plan.sizes.clear();
+  result_.code.clear();
+  result_.rankGuessed = false;
+  counts_ = {};
+  firstError_ = nullptr;
+  workers = exprs_.workers().node();
+  inputCount = signature_.size();
+}
+
+Definition& DefinitionBuilder::finish(FerruleStatus status) {
   if (firstError_) std::rethrow_exception(firstError_);
   if (status != nullptr) fail(ErrorCode::kInvalidArgument, "{}", status);
-  if (signature_.size() > result_.plan.inputs.size()) {
-    fail(ErrorCode::kInvalidArgument, "it takes {} inputs, but is given {}", result_.plan.inputs.size(),
-         signature_.size());
-  }
-  result_.plan.formulas = exprs_.formulas();
-  validate(result_.plan);
-  return std::move(result_);
+  if (signature_.size() > counts_.inputs)
+    fail(ErrorCode::kInvalidArgument, "it takes {} inputs, but is given {}", counts_.inputs, signature_.size());
+  endTactic();
+  Plan& plan = result_.plan;
+  plan.inputs.resize(counts_.inputs);
+  plan.outputs.resize(counts_.outputs);
+  plan.requirements.resize(counts_.requirements);
+  plan.faults.resize(counts_.faults);
+  plan.tactics.resize(counts_.tactics);
+  plan.formulas = exprs_.formulas();
+  return result_;
 }
 
 int32_t DefinitionBuilder::idOf(const FerruleExpr* expr, const char* what) const {
@@ -113,19 +139,20 @@ int32_t DefinitionBuilder::idOf(const FerruleExpr* expr, const char* what) const
   return expr->id;
 }
 
-FerruleInput DefinitionBuilder::addInput(const FerruleInputSpec& spec) {
-  const auto index = static_cast<int32_t>(result_.plan.inputs.size());
+void DefinitionBuilder::addInput(const FerruleInputSpec& spec, FerruleInput& described) {
+  const auto index = static_cast<int32_t>(counts_.inputs);
   const InputSignature given = static_cast<size_t>(index) < signature_.size() ? signature_[index] : InputSignature();
   const bool isScalar = (spec.flags & FERRULE_INPUT_SCALAR) != 0;
-  format::PlanInputT& declared = result_.plan.inputs.emplace_back();
-  declared.name = orEmpty(spec.name);
+  format::PlanInputT& declared = nextOf(result_.plan.inputs, counts_.inputs);
+  setText(declared.name, spec.name);
+  declared.type = declared.rank = 0;
   declared.scalar_type = isScalar ? std::countr_zero(spec.types) : 0;
   declared.strided_axes = spec.stridedAxes;
 
-  FerruleInput described{};
+  described = {};
   described.index = index;
   if (!given.present) {
-    if ((spec.flags & FERRULE_INPUT_OPTIONAL) != 0) return described;
+    if ((spec.flags & FERRULE_INPUT_OPTIONAL) != 0) return;
     fail(ErrorCode::kInvalidArgument, "input {} ({}) is missing", index, declared.name);
   }
 
@@ -139,7 +166,7 @@ FerruleInput DefinitionBuilder::addInput(const FerruleInputSpec& spec) {
   described.type = isScalar ? declared.scalar_type : declared.type;
   if (isScalar) {
     if (declared.scalar_type == FERRULE_INT64) described.value = exprs_.scalar(index).node();
-    return described;
+    return;
   }
 
   result_.rankGuessed |= given.rank < 0 && spec.rank < 0;
@@ -156,31 +183,39 @@ FerruleInput DefinitionBuilder::addInput(const FerruleInputSpec& spec) {
     described.shape[axis] = exprs_.dimension(index, axis).node();
     if (axis < spec.stridedAxes) described.strides[axis] = exprs_.stride(index, axis).node();
   }
-  return described;
 }
 
 void DefinitionBuilder::addOutput(const FerruleOutputSpec& spec) {
-  format::PlanOutputT& declared = result_.plan.outputs.emplace_back();
-  declared.name = orEmpty(spec.name);
+  format::PlanOutputT& declared = nextOf(result_.plan.outputs, counts_.outputs);
+  setText(declared.name, spec.name);
+  declared.dims.clear();
   declared.type = spec.type;
   declared.alias = spec.alias != nullptr ? spec.alias->index : -1;
   for (int32_t axis = 0; axis < spec.rank; ++axis)
     declared.dims.push_back(idOf(spec.shape[axis], "an output's dimension"));
 }
 
+void DefinitionBuilder::endTactic() {
+  if (counts_.tactics > 0) result_.plan.tactics[counts_.tactics - 1].launches.resize(counts_.launches);
+}
+
 void DefinitionBuilder::addTactic(const FerruleTactic& spec) {
-  auto& tactics = result_.plan.tactics;
-  const std::string name = orEmpty(spec.name);
-  if (name.empty() || std::ranges::find(tactics, name, &format::TacticT::name) != tactics.end()) {
+  const auto earlier = std::span(result_.plan.tactics).first(counts_.tactics);
+  const std::string_view name = orEmpty(spec.name);
+  if (name.empty() || std::ranges::find(earlier, name, &format::TacticT::name) != earlier.end()) {
     fail(ErrorCode::kPlugin, "each tactic needs a name of its own, and {:?} is none", name);
   }
   if (spec.run != nullptr ? spec.scheme == nullptr : spec.module == nullptr) {
     fail(ErrorCode::kPlugin, "tactic {:?} needs a function and its scheme, or a module", name);
   }
-  format::TacticT& declared = tactics.emplace_back();
+  endTactic();
+  counts_.launches = 0;
+  format::TacticT& declared = nextOf(result_.plan.tactics, counts_.tactics);
   result_.code.push_back({spec.run, spec.module});
-  declared.name = name;
-  declared.scheme = orEmpty(spec.scheme);
+  setText(declared.name, spec.name);
+  setText(declared.scheme, spec.scheme);
+  declared.needs.clear();
+  declared.values.clear();
   declared.native = spec.run != nullptr;
   if (spec.needs != nullptr) declared.needs = wordsOf(spec.needs);
   declared.workspace = idOf(spec.workspace != nullptr ? spec.workspace : Expr(0).in(exprs_), "a workspace");
@@ -194,8 +229,10 @@ void DefinitionBuilder::addLaunch(const char* kernel, const FerruleLaunchParams&
   if (result_.code.empty() || result_.code.back().module == nullptr) {
     fail(ErrorCode::kPlugin, "the launch of kernel {} follows no tactic with a module", kernel);
   }
-  format::LaunchT& declared = result_.plan.tactics.back().launches.emplace_back();
-  declared.kernel = kernel;
+  format::LaunchT& declared = nextOf(result_.plan.tactics[counts_.tactics - 1].launches, counts_.launches);
+  setText(declared.kernel, kernel);
+  declared.params.clear();
+  declared.args.clear();
 
   // A C plugin fills the struct by hand, so it passes through the setters here.
   KernelLaunchParams checked(exprs_);

@@ -12,28 +12,44 @@
 
 namespace ferrule::detail {
 
-/// The host's side of an operator's `define`: it checks each declaration and collects them into a plan.
+/// The host's side of an operator's `define`: it checks each declaration and collects them into a plan. Each definition
+/// is written over the one before, so that a run of similar nodes allocates nothing.
 class DefinitionBuilder : public FerruleDefinition {
  public:
-  DefinitionBuilder(std::span<const InputSignature> inputs, std::span<const Tensor> constants);
+  DefinitionBuilder();
 
-  /// Throws the first error of any declaration, else `status`.
-  Definition finish(FerruleStatus status);
+  void begin(std::span<const InputSignature> inputs, std::span<const Tensor> constants);
+
+  /// Throws the first error of any declaration, else `status`. The result lasts until the next `begin`, and has not
+  /// been validated.
+  Definition& finish(FerruleStatus status);
 
  private:
+  /// How many of each have been declared.
+  struct Counts {
+    size_t inputs = 0;
+    size_t outputs = 0;
+    size_t requirements = 0;
+    size_t faults = 0;
+    size_t tactics = 0;
+    size_t launches = 0;  ///< Of the latest tactic.
+  };
+
   template <class Body>
   static FerruleStatus guarded(FerruleDefinition* self, const Body& body) noexcept;
 
   int32_t idOf(const FerruleExpr* expr, const char* what) const;
-  FerruleInput addInput(const FerruleInputSpec& spec);
+  void addInput(const FerruleInputSpec& spec, FerruleInput& described);
   void addOutput(const FerruleOutputSpec& spec);
   void addTactic(const FerruleTactic& spec);
   void addLaunch(const char* kernel, const FerruleLaunchParams& params, std::span<const FerruleArg> args);
+  void endTactic();
 
   std::span<const InputSignature> signature_;
   std::vector<DLTensor> constants_;
   ExprPool exprs_;
   Definition result_;
+  Counts counts_;
   std::exception_ptr firstError_;
 };
 

@@ -26,13 +26,13 @@ CallerDestination::CallerDestination(const Program& program, std::span<const Ten
   }
 }
 
-const std::string& CallerDestination::outputName(size_t output) const {
+std::string_view CallerDestination::outputName(size_t output) const {
   return program_.graph.values[program_.graph.outputs[output]].name;
 }
 
 void CallerDestination::checkBuffer(size_t output, std::span<const Tensor> inputs) const {
   const Tensor& buffer = buffers_[output];
-  const std::string& name = outputName(output);
+  const std::string_view name = outputName(output);
   const DataType type = program_.graph.values[program_.graph.outputs[output]].type;
   if (buffer.type() != type) {
     fail(ErrorCode::kInvalidArgument, "output {:?} is {}, but its buffer is {}", name, nameOf(type),

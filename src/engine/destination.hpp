@@ -40,7 +40,7 @@ class FERRULE_API CallerDestination final : public Destination {
 
  private:
   bool isGiven(size_t output) const { return !buffers_.empty() && buffers_[output]; }
-  const std::string& outputName(size_t output) const;
+  std::string_view outputName(size_t output) const;
   void checkBuffer(size_t output, std::span<const Tensor> inputs) const;
 
   const Program& program_;

@@ -41,8 +41,13 @@ void expect(bool holds, const char* what) {
 }
 
 template <class Items>
+bool isWithin(int32_t index, const Items& items, int32_t least = 0) {
+  return index >= least && index < std::ssize(items);
+}
+
+template <class Items>
 bool allWithin(const std::vector<int32_t>& indices, const Items& items, int32_t least = 0) {
-  return std::ranges::all_of(indices, [&](int32_t i) { return i >= least && i < std::ssize(items); });
+  return std::ranges::all_of(indices, [&](int32_t i) { return isWithin(i, items, least); });
 }
 
 Header checkedHeader(ByteView start, uint64_t fileSize) {
@@ -129,21 +134,26 @@ void EngineFile::verifyDescription() const {
         "a segment lies outside it");
   }
   for (const format::ValueT& value : values) {
-    expect(fromOnnx(value.type) != DataType::kNone && allWithin({value.constant}, segments, -1), "a tensor is invalid");
+    expect(fromOnnx(value.type) != DataType::kNone && isWithin(value.constant, segments, -1), "a tensor is invalid");
     expect(value.constant < 0 || byteSizeOf(fromOnnx(value.type), Shape(value.shape)) == segment(value.constant).size(),
            "a constant has the wrong size");
   }
   for (const auto* ports : {&description_.inputs, &description_.outputs}) {
     for (const format::PortT& port : *ports) {
-      expect(allWithin({port.value}, values) && port.least.size() == port.most.size() && port.most.size() <= kMaxRank,
+      expect(isWithin(port.value, values) && port.least.size() == port.most.size() && port.most.size() <= kMaxRank &&
+                 (port.typical.empty() || port.typical.size() == port.most.size()),
              "an input or output is invalid");
     }
   }
   for (const format::LibraryT& library : description_.libraries)
-    expect(allWithin({library.image}, segments), "a library is missing");
+    expect(isWithin(library.image, segments), "a library is missing");
   expect(!description_.targets.empty(), "it has no target");
   for (const auto& target : description_.targets) {
-    for (const auto& module : target->modules) expect(allWithin({module.binary}, segments, -1), "a kernel is missing");
+    for (const auto& module : target->modules) expect(isWithin(module.binary, segments, -1), "a kernel is missing");
+    for (const Plan& plan : target->plans) {
+      expect(plan.tactics.size() == 1, "a plan is invalid");
+      validate(plan);
+    }
     for (const auto& step : target->steps) {
       expect(!step->node != !step->part, "a step is neither a node nor a part");
       step->node ? verifyNode(*step->node, *target) : verifyPart(*step->part, *target);
@@ -153,16 +163,16 @@ void EngineFile::verifyDescription() const {
 
 void EngineFile::verifyNode(const format::NodeT& node, const format::TargetT& target) const {
   expect(allWithin(node.inputs, description_.values, -1) && allWithin(node.outputs, description_.values) &&
-             allWithin({node.kernels}, target.modules, -1) && node.plan->tactics.size() == 1,
+             isWithin(node.kernels, target.modules, -1) && isWithin(node.plugin, target.plugins) &&
+             isWithin(node.plan, target.plans),
          "a node is invalid");
   expect(!node.on_device || target.device != "cpu://", "a node is on a device that its target lacks");
-  validate(*node.plan);
-  requireFit(node, *node.plan);
+  requireFit(node, target.plans[node.plan]);
 }
 
 void EngineFile::verifyPart(const format::PartT& part, const format::TargetT& target) const {
   const auto& values = description_.values;
-  expect(allWithin({part.model}, description_.segments) && allWithin(part.inputs, values) &&
+  expect(isWithin(part.model, description_.segments) && allWithin(part.inputs, values) &&
              allWithin(part.outputs, values) && allWithin(part.weights, values) &&
              std::ranges::all_of(part.weights, [&](int32_t weight) { return values[weight].constant >= 0; }),
          "a delegated part is invalid");
@@ -198,6 +208,8 @@ std::vector<TensorSpec> EngineFile::specs(const std::vector<format::PortT>& port
     Shape shape(port.most);
     for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = port.least[axis] == shape[axis] ? shape[axis] : -1;
     result.push_back({value.name, fromOnnx(value.type), port.ranked ? std::optional(shape) : std::nullopt});
+    result.back().message = port.message;
+    if (!port.typical.empty()) result.back().range = {Shape(port.least), Shape(port.typical), Shape(port.most)};
   }
   return result;
 }
@@ -209,15 +221,20 @@ transport::KernelCode EngineFile::kernelCode(const format::ModuleT& module) cons
 
 Graph EngineFile::graph(const format::TargetT& target) const {
   Graph graph;
+  graph.values.reserve(description_.values.size());
+  graph.steps.reserve(target.steps.size());
+  const Tensor none;
   for (const format::ValueT& value : description_.values) {
-    const auto index = static_cast<int32_t>(graph.values.size());
-    graph.values.push_back({value.name, fromOnnx(value.type), value.typical_bytes, constant(index)});
+    const auto add = [&](const Tensor& held) {
+      graph.addValue(value.name, fromOnnx(value.type), value.typical_bytes, held);
+    };
+    value.constant < 0 ? add(none) : add(constant(static_cast<int32_t>(graph.values.size())));
   }
   for (const format::PortT& port : description_.inputs) graph.inputs.push_back(port.value);
   for (const format::PortT& port : description_.outputs) graph.outputs.push_back(port.value);
   for (const auto& step : target.steps) {
     if (const auto& node = step->node) {
-      graph.steps.push_back({node->inputs, node->outputs, node->on_device, node->plan.get()});
+      graph.steps.push_back({node->inputs, node->outputs, node->on_device, &target.plans[node->plan]});
     } else {
       graph.steps.push_back({step->part->inputs, step->part->outputs, false, nullptr});
     }

@@ -3,18 +3,18 @@
 #include "core/fail.hpp"
 
 namespace ferrule::detail {
-namespace {
 
-FieldValue restoreField(const format::FieldT& field) {
-  if (field.type == FERRULE_FIELD_INT && field.ints.size() == 1) return field.ints[0];
-  if (field.type == FERRULE_FIELD_FLOAT && field.floats.size() == 1) return field.floats[0];
-  if (field.type == FERRULE_FIELD_STRING) return field.text;
-  if (field.type == FERRULE_FIELD_INTS) return field.ints;
-  if (field.type == FERRULE_FIELD_FLOATS) return field.floats;
+FerruleField viewOf(const format::FieldT& field) {
+  const auto view = [&](const auto& items) {
+    return FerruleField{field.name.c_str(), field.type, 0, items.data(), items.size()};
+  };
+  if (field.type == FERRULE_FIELD_STRING) return view(field.text);
+  if (field.type == FERRULE_FIELD_INTS || (field.type == FERRULE_FIELD_INT && field.ints.size() == 1))
+    return view(field.ints);
+  if (field.type == FERRULE_FIELD_FLOATS || (field.type == FERRULE_FIELD_FLOAT && field.floats.size() == 1))
+    return view(field.floats);
   fail(ErrorCode::kInvalidEngine, "field {:?} is damaged", field.name);
 }
-
-}  // namespace
 
 std::vector<format::FieldT> storeFields(const Fields& fields) {
   std::vector<format::FieldT> stored;
@@ -33,7 +33,7 @@ std::vector<format::FieldT> storeFields(const Fields& fields) {
 
 Fields restoreFields(const std::vector<format::FieldT>& stored) {
   Fields fields;
-  for (const format::FieldT& field : stored) fields[field.name] = restoreField(field);
+  for (const format::FieldT& field : stored) fields[field.name] = fromAbi(viewOf(field));
   return fields;
 }
 

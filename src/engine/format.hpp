@@ -35,6 +35,8 @@ using Plan = format::PlanT;
 inline const format::Limits kNoLimits(INT64_MAX, INT64_MAX);
 
 FERRULE_API std::vector<format::FieldT> storeFields(const Fields& fields);
+/// Points into `field`. Throws if that is damaged.
+FerruleField viewOf(const format::FieldT& field);
 Fields restoreFields(const std::vector<format::FieldT>& stored);
 
 }  // namespace ferrule::detail

@@ -13,22 +13,24 @@ namespace {
 using detail::EngineFile;
 using detail::Schedule;
 
-NodeInfo describeNode(const format::NodeT& node) {
-  const format::TacticT& tactic = node.plan->tactics[0];
-  const auto text = [&](int32_t formula) { return detail::formulaText(*node.plan, formula); };
+NodeInfo describeNode(const format::NodeT& node, const format::TargetT& target) {
+  const detail::Plan& plan = target.plans[node.plan];
+  const format::PluginT& plugin = target.plugins[node.plugin];
+  const format::TacticT& tactic = plan.tactics[0];
+  const auto text = [&](int32_t formula) { return detail::formulaText(plan, formula); };
   const auto texts = [&](std::span<const int32_t> formulas) {
     std::vector<std::string> result;
     std::ranges::transform(formulas, std::back_inserter(result), text);
     return result;
   };
   NodeInfo info{.name = node.name,
-                .op = qualifiedName(node.plugin->name_space, node.plugin->name),
-                .version = node.plugin->version,
-                .library = node.plugin->library,
+                .op = qualifiedName(plugin.name_space, plugin.name),
+                .version = plugin.version,
+                .library = plugin.library,
                 .tactic = tactic.name,
                 .fields = detail::restoreFields(node.fields),
                 .workspace = text(tactic.workspace)};
-  for (const format::PlanOutputT& output : node.plan->outputs) info.outputShapes[output.name] = texts(output.dims);
+  for (const format::PlanOutputT& output : plan.outputs) info.outputShapes[output.name] = texts(output.dims);
   for (const format::LaunchT& launch : tactic.launches) {
     const std::span params(launch.params);
     info.launches.push_back({launch.kernel, texts(params.first(3)), texts(params.subspan(3, 3)), text(params[6])});
@@ -36,11 +38,15 @@ NodeInfo describeNode(const format::NodeT& node) {
   return info;
 }
 
-StepInfo describeStep(const format::StepT& step, const std::string& device) {
+StepInfo describeStep(const format::StepT& step, const format::TargetT& target) {
   if (step.node)
-    return {"operator", step.node->on_device ? device : "cpu://", step.node->name, {describeNode(*step.node)}, {}};
+    return {"operator",
+            step.node->on_device ? target.device : "cpu://",
+            step.node->name,
+            {describeNode(*step.node, target)},
+            {}};
   StepInfo info{"delegate", "cpu://", step.part->delegate->name, {}, {}};
-  for (const auto& guest : step.part->guests) info.nodes.push_back(describeNode(*guest));
+  for (const auto& guest : step.part->guests) info.nodes.push_back(describeNode(*guest, target));
   for (const format::OpCountT& count : step.part->op_counts) info.delegatedOps[count.op] = count.count;
   return info;
 }
@@ -52,12 +58,15 @@ TargetInfo describeTarget(const EngineFile& file, const format::TargetT& target)
   const Schedule schedule = detail::makeSchedule(graph, target.unified_memory);
   const auto side = [&](bool onDevice) { return onDevice ? target.device : "cpu://"; };
   const auto addCopy = [&](const Schedule::Register& place, bool toDevice) {
-    info.steps.push_back(
-        {target.unified_memory ? "share" : "copy", side(toDevice), graph.values[place.value].name, {}, {}});
+    info.steps.push_back({target.unified_memory ? "share" : "copy",
+                          side(toDevice),
+                          std::string(graph.values[place.value].name),
+                          {},
+                          {}});
   };
   for (const Schedule::Instruction& instruction : schedule.instructions) {
     if (instruction.kind == Schedule::Instruction::Kind::kStep) {
-      info.steps.push_back(describeStep(*target.steps[instruction.index], target.device));
+      info.steps.push_back(describeStep(*target.steps[instruction.index], target));
       continue;
     }
     const Schedule::Register& place = schedule.registers[instruction.outputs[0]];
@@ -70,7 +79,7 @@ TargetInfo describeTarget(const EngineFile& file, const format::TargetT& target)
   for (const Schedule::Slot& slot : schedule.slots)
     info.buffers.push_back({side(slot.onDevice), slot.typicalBytes, {}});
   for (const Schedule::Register& place : schedule.registers) {
-    if (place.slot >= 0) info.buffers[place.slot].tensors.push_back(graph.values[place.value].name);
+    if (place.slot >= 0) info.buffers[place.slot].tensors.emplace_back(graph.values[place.value].name);
   }
   for (const format::ModuleT& module : target.modules) {
     KernelInfo& kernel =

@@ -1,12 +1,20 @@
 #include "engine/instance.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "core/fail.hpp"
 #include "core/uri.hpp"
 #include "engine/definition_builder.hpp"
+#include "engine/plan.hpp"
 
 namespace ferrule::detail {
+namespace {
+
+/// Up to this many fields or inputs are described to an operator on the stack.
+constexpr size_t kOnStack = 32;
+
+}  // namespace
 
 transport::KernelCode Definition::kernelCode(size_t tactic) const {
   const FerruleModule& module = *code[tactic].module;
@@ -16,16 +24,20 @@ transport::KernelCode Definition::kernelCode(size_t tactic) const {
   return {text(module.name), text(module.source), text(module.ptx), cubin, {}, {}, module.functions};
 }
 
+bool Definition::suits(size_t tactic, const Machine& machine) const {
+  const format::TacticT& declared = plan.tactics[tactic];
+  const auto isDeclared = [&](const std::string& uri) { return matchesUri(uri, machine.uri); };
+  return (uris.empty() || std::ranges::any_of(uris, isDeclared)) &&
+         (declared.scheme.empty() || declared.scheme == machine.scheme) &&
+         !(declared.native && machine.isFreestanding) &&
+         std::ranges::all_of(declared.needs, [&](const std::string& need) { return machine.meets(need); }) &&
+         (code[tactic].module == nullptr || machine.accepts(*code[tactic].module));
+}
+
 std::vector<size_t> Definition::tacticsFor(const Machine& machine) const {
   std::vector<size_t> suitable;
-  const auto isDeclared = [&](const std::string& uri) { return matchesUri(uri, machine.uri); };
-  if (!uris.empty() && std::ranges::none_of(uris, isDeclared)) return suitable;
   for (size_t i = 0; i < code.size(); ++i) {
-    const format::TacticT& tactic = plan.tactics[i];
-    if ((!tactic.scheme.empty() && tactic.scheme != machine.scheme) || (tactic.native && machine.isFreestanding))
-      continue;
-    if (!std::ranges::all_of(tactic.needs, [&](const std::string& need) { return machine.meets(need); })) continue;
-    if (code[i].module == nullptr || machine.accepts(*code[i].module)) suitable.push_back(i);
+    if (suits(i, machine)) suitable.push_back(i);
   }
   if (machine.isCpu())
     std::ranges::stable_partition(suitable, [&](size_t i) { return !plan.tactics[i].scheme.empty(); });
@@ -34,15 +46,39 @@ std::vector<size_t> Definition::tacticsFor(const Machine& machine) const {
 
 Instance::Instance(CreatorHandle creator, const Fields& fields, std::vector<Tensor> constants)
     : creator_(std::move(creator)), host_(creator_->code.get()), constants_(std::move(constants)) {
-  host_.creator = creator_->abi;
+  create(fields);
+}
+
+Instance::Instance(CreatorHandle creator, const std::vector<format::FieldT>& stored, std::vector<Tensor> constants)
+    : creator_(std::move(creator)), host_(creator_->code.get()), constants_(std::move(constants)) {
+  // Unless the operator has changed since the build, the file has each of its fields in its own type.
+  const std::vector<FieldSpec>& specs = creator_->fields;
+  std::array<FerruleField, kOnStack> views;
+  bool isAsDeclared = stored.size() == specs.size() && specs.size() <= views.size();
+  for (size_t i = 0; isAsDeclared && i < specs.size(); ++i) {
+    const auto found = std::ranges::find(stored, specs[i].name, &format::FieldT::name);
+    isAsDeclared = found != stored.end() && std::cmp_equal(found->type, specs[i].value.index());
+    if (!isAsDeclared) break;
+    views[i] = viewOf(*found);
+    views[i].required = specs[i].required ? 1 : 0;
+  }
+  isAsDeclared ? create(views.data()) : create(restoreFields(stored));
+}
+
+void Instance::create(const Fields& fields) {
   const std::vector<FieldValue> values = resolveFields(creator_->fields, fields);
   std::vector<FerruleField> views;
   for (size_t i = 0; i < values.size(); ++i) {
     views.push_back(toAbi(creator_->fields[i], values[i]));
     fields_[creator_->fields[i].name] = values[i];
   }
-  const auto create = creator_->abi->op->create;
-  const FerruleStatus status = create != nullptr ? create(&host_, views.data(), &self_) : nullptr;
+  create(views.data());
+}
+
+void Instance::create(const FerruleField* fields) {
+  host_.creator = creator_->abi;
+  const auto make = creator_->abi->op->create;
+  const FerruleStatus status = make != nullptr ? make(&host_, fields, &self_) : nullptr;
   if (status != nullptr) fail(ErrorCode::kInvalidArgument, "{}", status);
 }
 
@@ -51,8 +87,15 @@ Instance::~Instance() {
 }
 
 Definition Instance::define(std::span<const InputSignature> inputs) const {
-  DefinitionBuilder builder(inputs, constants_);
-  Definition definition = builder.finish(creator_->abi->op->define(self_, &builder));
+  DefinitionBuilder builder;
+  Definition& definition = define(inputs, builder);
+  validate(definition.plan);
+  return std::move(definition);
+}
+
+Definition& Instance::define(std::span<const InputSignature> inputs, DefinitionBuilder& builder) const {
+  builder.begin(inputs, constants_);
+  Definition& definition = builder.finish(creator_->abi->op->define(self_, &builder));
   definition.uris = creator_->uris;
   return definition;
 }
@@ -60,10 +103,11 @@ Definition Instance::define(std::span<const InputSignature> inputs) const {
 void Instance::prepare(size_t inputCount) {
   const auto prepare = creator_->abi->op->prepare;
   if (prepare == nullptr) return;
-  constants_.resize(inputCount);
-  std::vector<DLTensor> views;
-  views.reserve(constants_.size());
-  for (const Tensor& constant : constants_) views.push_back(constant.dlpack());
+  static const Tensor kNoConstant;
+  std::array<DLTensor, kOnStack> few;
+  std::vector<DLTensor> many(inputCount > few.size() ? inputCount : 0);
+  const std::span views(many.empty() ? few.data() : many.data(), inputCount);
+  for (size_t i = 0; i < inputCount; ++i) views[i] = (i < constants_.size() ? constants_[i] : kNoConstant).dlpack();
   if (const FerruleStatus status = prepare(self_, views.data(), views.size())) fail(ErrorCode::kPlugin, "{}", status);
 }
 

@@ -14,6 +14,8 @@
 
 namespace ferrule::detail {
 
+class DefinitionBuilder;
+
 /// What is known of an input. Where its type or rank is not, the operator's first choice is assumed.
 struct InputSignature {
   bool present = false;
@@ -35,6 +37,7 @@ struct FERRULE_API Definition {
   };
 
   transport::KernelCode kernelCode(size_t tactic) const;
+  bool suits(size_t tactic, const Machine& machine) const;
   /// The tactics that can run on `machine`, the default first. On the CPU, those written for it precede the portable.
   std::vector<size_t> tacticsFor(const Machine& machine) const;
 
@@ -49,6 +52,8 @@ class FERRULE_API Instance {
  public:
   /// `constants` may have a tensor for each input that is a constant of the model.
   Instance(CreatorHandle creator, const Fields& fields, std::vector<Tensor> constants = {});
+  /// The same from an engine file. It leaves `fields()` empty.
+  Instance(CreatorHandle creator, const std::vector<format::FieldT>& stored, std::vector<Tensor> constants);
   ~Instance();
   Instance(const Instance&) = delete;
   Instance& operator=(const Instance&) = delete;
@@ -60,11 +65,16 @@ class FERRULE_API Instance {
 
   /// Throws where the operator refuses these inputs. Thread-safe.
   Definition define(std::span<const InputSignature> inputs) const;
+  /// The same in the memory of `builder`, and not yet validated.
+  Definition& define(std::span<const InputSignature> inputs, DefinitionBuilder& builder) const;
 
   /// Call it once, before the first run, with the number of inputs that the operator declares.
   void prepare(size_t inputCount);
 
  private:
+  void create(const Fields& fields);
+  void create(const FerruleField* fields);
+
   CreatorHandle creator_;
   HostServices host_;
   Fields fields_;

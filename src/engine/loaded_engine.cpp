@@ -16,11 +16,18 @@ namespace {
 class Binder {
  public:
   Binder(const EngineFile& file, const TargetChoice& choice, const PluginRegistry& registry, const LoadOptions& options)
-      : file_(file), target_(*choice.target), device_(*choice.device), registry_(registry), options_(options) {}
+      : file_(file),
+        target_(*choice.target),
+        device_(*choice.device),
+        registry_(registry),
+        options_(options),
+        creators_(target_.plugins.size()),
+        codes_(target_.modules.size()) {}
 
-  std::unique_ptr<Program> bind() const {
+  std::unique_ptr<Program> bind() {
     Graph graph = file_.graph(target_);
     std::vector<Program::Work> work;
+    work.reserve(target_.steps.size());
     for (size_t i = 0; i < target_.steps.size(); ++i) {
       const format::StepT& step = *target_.steps[i];
       work.push_back({step.node ? bindNode(*step.node) : nullptr, step.part ? bindPart(*step.part) : nullptr});
@@ -31,9 +38,10 @@ class Binder {
     return program;
   }
 
-  void bindPartsAlone() const {
+  void bindPartsAlone() {
+    std::vector<std::shared_ptr<const BoundDelegate>> parts;  // The caches know their operators by address.
     for (const auto& step : target_.steps) {
-      if (step->part) bindPart(*step->part);
+      if (step->part) parts.push_back(bindPart(*step->part));
     }
   }
 
@@ -54,40 +62,56 @@ class Binder {
 
   std::vector<Tensor> constantsOf(const format::NodeT& node) const {
     std::vector<Tensor> constants;
+    const auto isConstant = [&](int32_t value) {
+      return value >= 0 && file_.description().values[value].constant >= 0;
+    };
+    if (std::ranges::none_of(node.inputs, isConstant)) return constants;
     constants.reserve(node.inputs.size());
     for (const int32_t value : node.inputs) constants.push_back(file_.constant(value));
     return constants;
   }
 
-  std::shared_ptr<const BoundOperator> bindNode(const format::NodeT& node) const {
-    const std::string label = labelOf(node.name, node.plugin->name_space, node.plugin->name);
-    transport::Device& device = node.on_device ? device_ : transport::hostDevice();
-    const format::TacticT& tactic = node.plan->tactics[0];
-    const format::ModuleT* module = node.kernels >= 0 ? &target_.modules[node.kernels] : nullptr;
-    const bool hasKernels =
-        module != nullptr && (node.on_device || (module->binary >= 0 && module->architecture == hostInstructionSet()));
-    const auto code = options_.allowCode && hasKernels ? file_.kernelCode(*module) : transport::KernelCode();
-    const bool standsAlone = hasKernels && !tactic.native && !node.rank_guessed;
-    const CreatorHandle creator =
-        options_.allowCode && standsAlone
-            ? nullptr
-            : require(*node.plugin, CreatorKind::kOperator, fmt::format("node {:?}", node.name), standsAlone);
+  /// The file's kernels for a node, where they may be used.
+  const transport::KernelCode* codeOf(const format::NodeT& node) {
+    if (!options_.allowCode || !hasKernels(node)) return nullptr;
+    auto& code = codes_[node.kernels];
+    if (!code) code = file_.kernelCode(target_.modules[node.kernels]);
+    return &*code;
+  }
+
+  bool hasKernels(const format::NodeT& node) const {
+    if (node.kernels < 0) return false;
+    const format::ModuleT& module = target_.modules[node.kernels];
+    return node.on_device || (module.binary >= 0 && module.architecture == hostInstructionSet());
+  }
+
+  std::shared_ptr<const BoundOperator> bindNode(const format::NodeT& node) {
+    const format::PluginT& plugin = target_.plugins[node.plugin];
+    const Plan& plan = target_.plans[node.plan];
+    const auto label = [&node, &plugin] { return labelOf(node.name, plugin.name_space, plugin.name); };
+    const transport::KernelCode* code = codeOf(node);
+    const bool standsAlone = hasKernels(node) && !plan.tactics[0].native && !node.rank_guessed;
+    const bool needsCreator = code == nullptr || !standsAlone;
+    CreatorHandle& creator = creators_[node.plugin];
+    if (needsCreator && !creator)
+      creator = require(plugin, CreatorKind::kOperator, fmt::format("node {:?}", node.name), standsAlone);
     try {
-      if (!creator) return std::make_shared<BoundOperator>(label, *node.plan, device, code);
-      const auto instance = std::make_shared<Instance>(creator, restoreFields(node.fields), constantsOf(node));
+      auto& cache = caches_[node.on_device ? 1 : 0];
+      if (!cache) cache.emplace(node.on_device ? device_ : transport::hostDevice());
+      if (!needsCreator) return std::make_shared<BoundOperator>(label, plan, *code, *cache);
+      auto instance = std::make_shared<Instance>(creator, node.fields, constantsOf(node));
       instance->prepare(node.inputs.size());
-      std::vector<InputSignature> inputs;
-      inputs.reserve(node.inputs.size());
-      for (const auto& input : node.plan->inputs) inputs.push_back({input.type != 0, fromOnnx(input.type), input.rank});
-      auto op = std::make_shared<BoundOperator>(label, instance, inputs, tactic.name, device, &code);
-      file_.requireFit(node, op->plan());
+      signature_.clear();
+      for (const auto& input : plan.inputs) signature_.push_back({input.type != 0, fromOnnx(input.type), input.rank});
+      auto op = std::make_shared<BoundOperator>(label, std::move(instance), signature_, plan, code, *cache);
+      if (&op->plan() != &plan) file_.requireFit(node, op->plan());
       return op;
     } catch (...) {
-      rethrowWith(ErrorCode::kPlugin, label);
+      rethrowWith(ErrorCode::kPlugin, label());
     }
   }
 
-  std::shared_ptr<const BoundDelegate> bindPart(const format::PartT& stored) const {
+  std::shared_ptr<const BoundDelegate> bindPart(const format::PartT& stored) {
     std::vector<std::unique_ptr<Guest>> guests;
     guests.reserve(stored.guests.size());
     for (const auto& node : stored.guests) {
@@ -131,6 +155,10 @@ class Binder {
   transport::Device& device_;
   const PluginRegistry& registry_;
   const LoadOptions& options_;
+  std::vector<CreatorHandle> creators_;                      ///< By plugin.
+  std::vector<std::optional<transport::KernelCode>> codes_;  ///< By module.
+  std::array<std::optional<BindingCache>, 2> caches_;        ///< Of the host and the device.
+  std::vector<InputSignature> signature_;
 };
 
 void checkInput(const TensorSpec& spec, const format::PortT& port, const Tensor& given) {
@@ -168,7 +196,7 @@ void checkTarget(const EngineFile& file, const format::TargetT& target, const Pl
                  const RuntimeOptions& runtime) {
   const auto device = findDeviceFor(target);
   const LoadOptions options{runtime};
-  const Binder binder(file, {&target, device ? device : transport::hostDevice().shared_from_this()}, registry, options);
+  Binder binder(file, {&target, device ? device : transport::hostDevice().shared_from_this()}, registry, options);
   if (!device) return binder.bindPartsAlone();
   binder.bind();
 }

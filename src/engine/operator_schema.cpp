@@ -10,6 +10,7 @@
 
 #include "core/fail.hpp"
 #include "engine/definition_builder.hpp"
+#include "engine/plan.hpp"
 
 namespace ferrule {
 namespace {
@@ -29,7 +30,8 @@ using InputSpec = OperatorSchema::Input;
 
 /// Notes the inputs that `define` declares, also where it goes on to refuse them.
 struct Recorder : detail::DefinitionBuilder {
-  explicit Recorder(const Signature& signature) : DefinitionBuilder(signature, {}), declare(input) {
+  explicit Recorder(const Signature& signature) : declare(input) {
+    begin(signature, {});
     input = [](FerruleDefinition* self, const FerruleInputSpec* spec, FerruleInput* result) {
       auto& recorder = *static_cast<Recorder*>(self);
       const bool isScalar = (spec->flags & FERRULE_INPUT_SCALAR) != 0;
@@ -91,7 +93,9 @@ class Probe {
     const FerruleStatus status = instance_.creator()->abi->op->define(instance_.self(), &recorder);
     declared_ = std::move(recorder.specs);
     try {
-      return recorder.finish(status);
+      const Definition& definition = recorder.finish(status);
+      detail::validate(definition.plan);
+      return definition;
     } catch (const Error& error) {
       refusal_ = error.what();
       return std::nullopt;

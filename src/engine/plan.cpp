@@ -30,12 +30,13 @@ bool readsWhatExists(const Plan& plan, const Formula& formula) {
 }
 
 void validateOutputs(const Plan& plan) {
-  std::vector<bool> readsSize;
-  for (const Formula& formula : plan.formulas) {
+  std::vector<bool> readsSize(plan.sizes.empty() ? 0 : plan.formulas.size());
+  for (size_t id = 0; id < readsSize.size(); ++id) {
+    const Formula& formula = plan.formulas[id];
     const bool inherits =
         formula.op > FERRULE_EXPR_SIZE &&
         (readsSize[formula.a] || readsSize[formula.b] || (formula.op == FERRULE_EXPR_SELECT && readsSize[formula.c]));
-    readsSize.push_back(formula.op == FERRULE_EXPR_SIZE || inherits);
+    readsSize[id] = formula.op == FERRULE_EXPR_SIZE || inherits;
   }
   expect(!plan.outputs.empty(), "it has no output");
   for (const format::PlanOutputT& output : plan.outputs) {
@@ -43,7 +44,7 @@ void validateOutputs(const Plan& plan) {
     expect(output.dims.size() <= kMaxRank, "an output has too many axes");
     for (const int32_t dim : output.dims) {
       expect(inRange(dim, plan.formulas), "an output's dimension is missing");
-      expect(!readsSize[dim] || plan.formulas[dim].op == FERRULE_EXPR_SIZE,
+      expect(readsSize.empty() || !readsSize[dim] || plan.formulas[dim].op == FERRULE_EXPR_SIZE,
              "a data-dependent size must be a whole dimension");
     }
     if (output.alias == -1) continue;

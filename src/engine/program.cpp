@@ -12,13 +12,12 @@ Program::Program(Graph steps, std::vector<Work> stepWork, transport::Device& tar
       work(std::move(stepWork)),
       schedule(makeSchedule(graph, target.info().hasUnifiedMemory)),
       threads(transport::hostDevice().threads(threadCount)) {
-  constants.reserve(schedule.registers.size());
-  for (const Schedule::Register& place : schedule.registers) {
-    const Tensor& constant = graph.values[place.value].constant;
-    constants.push_back(
-        constant && place.onDevice
-            ? transferTensor(constant, target, target.info().hasUnifiedMemory ? Transfer::kCheapest : Transfer::kCopy)
-            : constant);
+  const Transfer transfer = target.info().hasUnifiedMemory ? Transfer::kCheapest : Transfer::kCopy;
+  for (int32_t index = 0; index < std::ssize(schedule.registers); ++index) {
+    const Schedule::Register& place = schedule.registers[index];
+    if (graph.values[place.value].constant < 0) continue;
+    const Tensor& constant = graph.constants[graph.values[place.value].constant];
+    constants.emplace_back(index, place.onDevice ? transferTensor(constant, target, transfer) : constant);
   }
 }
 
@@ -26,21 +25,21 @@ std::unique_ptr<Program> Program::single(const std::shared_ptr<const BoundOperat
                                          const std::vector<Tensor>& constants, int threadCount) {
   const Plan& plan = op->plan();
   Graph graph;
-  Graph::Step step{.onDevice = !op->device().isHost(), .plan = &plan};
-  const auto addValue = [&](const std::string& name, int32_t type, const Tensor& constant) {
-    graph.values.push_back({name, fromOnnx(type), 0, constant});
-    return static_cast<int32_t>(graph.values.size() - 1);
-  };
+  std::vector<int32_t> operands;
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
     const format::PlanInputT& input = plan.inputs[i];
     const Tensor constant = i < constants.size() ? constants[i] : Tensor();
-    step.inputs.push_back(input.type != 0 ? addValue(input.name, input.type, constant) : -1);
-    if (input.type != 0 && !constant) graph.inputs.push_back(step.inputs.back());
+    operands.push_back(input.type != 0 ? graph.addValue(input.name, fromOnnx(input.type), 0, constant) : -1);
+    if (input.type != 0 && !constant) graph.inputs.push_back(operands.back());
   }
-  for (const format::PlanOutputT& output : plan.outputs) step.outputs.push_back(addValue(output.name, output.type, {}));
-  graph.outputs = step.outputs;
-  graph.steps.push_back(std::move(step));
-  return std::make_unique<Program>(std::move(graph), std::vector<Work>{{op, nullptr}}, op->device(), threadCount);
+  for (const format::PlanOutputT& output : plan.outputs)
+    graph.outputs.push_back(operands.emplace_back(graph.addValue(output.name, fromOnnx(output.type), 0, {})));
+  const std::span all(operands);
+  graph.steps.push_back({all.first(plan.inputs.size()), all.last(plan.outputs.size()), !op->device().isHost(), &plan});
+  auto program =
+      std::make_unique<Program>(std::move(graph), std::vector<Work>{{op, nullptr}}, op->device(), threadCount);
+  program->operands = std::move(operands);
+  return program;
 }
 
 }  // namespace ferrule::detail

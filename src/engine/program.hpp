@@ -36,9 +36,10 @@ struct FERRULE_API Program {
   Graph graph;
   std::vector<Work> work;
   Schedule schedule;
-  std::vector<Tensor> constants;  ///< By register.
+  std::vector<std::pair<int32_t, Tensor>> constants;  ///< With their registers.
   FerruleThreads threads;
   format::Limits limits = kNoLimits;  ///< The target's, beside those of `device` itself.
+  std::vector<int32_t> operands;      ///< Those of a single operator's step.
 };
 
 }  // namespace ferrule::detail

@@ -32,7 +32,7 @@ Runner::Runner(const Program& program)
       delegateResults_(program.work.size()),
       results_(program.graph.outputs.size()),
       isUnread_(program.work.size()) {
-  for (size_t i = 0; i < registers_.size(); ++i) registers_[i].tensor = &program.constants[i];
+  for (const auto& [index, constant] : program.constants) registers_[index].tensor = &constant;
   for (size_t i = 0; i < program.work.size(); ++i) {
     const auto& op = program.work[i].op;
     nodes_.push_back(op ? std::make_unique<NodeState>(op, program.limitsOf(*op)) : nullptr);

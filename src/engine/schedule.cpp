@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 #include "core/fail.hpp"
 
@@ -14,7 +15,15 @@ using Kind = Schedule::Instruction::Kind;
 /// Gives each value a register on each side that reads it, and adds the instructions that fill them.
 class Router {
  public:
-  Router(const Graph& graph, Schedule& schedule) : graph_(graph), schedule_(schedule), places_(graph.values.size()) {}
+  Router(const Graph& graph, Schedule& schedule) : graph_(graph), schedule_(schedule), places_(graph.values.size()) {
+    // A value is brought to each side once at most, by an instruction of two operands at most.
+    size_t operands = 4 * graph.values.size();
+    for (const Graph::Step& step : graph.steps) operands += step.inputs.size() + step.outputs.size();
+    schedule.operands = std::make_unique_for_overwrite<int32_t[]>(operands);
+    unused_ = schedule.operands.get();
+    schedule.registers.reserve(graph.values.size());
+    schedule.instructions.reserve(graph.steps.size() + graph.inputs.size());
+  }
 
   void route() {
     for (size_t i = 0; i < graph_.inputs.size(); ++i) claim(graph_.inputs[i]).input = static_cast<int32_t>(i);
@@ -35,9 +44,16 @@ class Router {
     std::array<int32_t, 2> onSide{-1, -1};
   };
 
+  std::span<int32_t> operands(size_t count) { return {std::exchange(unused_, unused_ + count), count}; }
+
+  std::span<int32_t> operand(int32_t index) {
+    *unused_ = index;
+    return operands(1);
+  }
+
   Place& claim(int32_t value) {
     Place& place = places_[value];
-    if (place.input >= 0 || place.made >= 0 || graph_.values[value].constant) {
+    if (place.input >= 0 || place.made >= 0 || graph_.values[value].constant >= 0) {
       fail(ErrorCode::kInvalidEngine, "tensor {:?} is made twice", graph_.values[value].name);
     }
     return place;
@@ -54,10 +70,10 @@ class Router {
     if (index < 0) {
       index = addRegister(value, onDevice);
       if (place.input >= 0) {
-        schedule_.instructions.push_back({Kind::kInput, static_cast<size_t>(place.input), {}, {index}});
+        schedule_.instructions.push_back({Kind::kInput, static_cast<size_t>(place.input), {}, operand(index)});
       } else if (place.made >= 0) {
-        schedule_.instructions.push_back({Kind::kCopy, 0, {place.made}, {index}});
-      } else if (!graph_.values[value].constant) {
+        schedule_.instructions.push_back({Kind::kCopy, 0, operand(place.made), operand(index)});
+      } else if (graph_.values[value].constant < 0) {
         fail(ErrorCode::kInvalidEngine, "tensor {:?} is read before it is made", graph_.values[value].name);
       }
     }
@@ -68,23 +84,24 @@ class Router {
 
   void routeStep(size_t index) {
     const Graph::Step& step = graph_.steps[index];
-    Schedule::Instruction instruction{Kind::kStep, index, {}, {}};
+    const std::span inputs = operands(step.inputs.size());
+    const std::span outputs = operands(step.outputs.size());
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       const bool isScalar = step.plan != nullptr && step.plan->inputs[i].scalar_type != 0;
       const int32_t stridedAxes = step.plan != nullptr ? step.plan->inputs[i].strided_axes : 0;
-      instruction.inputs.push_back(step.inputs[i] < 0 ? -1
-                                                      : read(step.inputs[i], step.onDevice && !isScalar, stridedAxes));
+      inputs[i] = step.inputs[i] < 0 ? -1 : read(step.inputs[i], step.onDevice && !isScalar, stridedAxes);
     }
-    for (const int32_t value : step.outputs) {
-      Place& place = claim(value);
-      instruction.outputs.push_back(place.made = addRegister(value, step.onDevice));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      Place& place = claim(step.outputs[i]);
+      outputs[i] = place.made = addRegister(step.outputs[i], step.onDevice);
     }
-    schedule_.instructions.push_back(std::move(instruction));
+    schedule_.instructions.push_back({Kind::kStep, index, inputs, outputs});
   }
 
   const Graph& graph_;
   Schedule& schedule_;
   std::vector<Place> places_;
+  int32_t* unused_;
 };
 
 /// Lets registers whose lifetimes do not overlap share a slot, by best fit at the typical shapes.

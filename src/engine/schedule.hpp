@@ -4,29 +4,40 @@
 #include <ferrule/tensor.hpp>
 
 #include <cstdint>
-#include <string>
+#include <memory>
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "engine/format.hpp"
 
 namespace ferrule::detail {
 
+/// Its names and its steps' operands point into an engine file's description, or wherever its maker keeps them.
 struct Graph {
   struct Value {
-    std::string name;
+    std::string_view name;
     DataType type = DataType::kNone;
     int64_t typicalBytes = 0;
-    Tensor constant;
+    int32_t constant = -1;  ///< Among `constants`.
   };
 
   struct Step {
-    std::vector<int32_t> inputs;  ///< -1 for an absent one.
-    std::vector<int32_t> outputs;
+    std::span<const int32_t> inputs;  ///< -1 for an absent one.
+    std::span<const int32_t> outputs;
     bool onDevice = false;
     const Plan* plan = nullptr;  ///< Null for a delegate.
   };
 
+  /// `constant` may be absent.
+  int32_t addValue(std::string_view name, DataType type, int64_t typicalBytes, const Tensor& constant) {
+    values.push_back({name, type, typicalBytes, constant ? static_cast<int32_t>(constants.size()) : -1});
+    if (constant) constants.push_back(constant);
+    return static_cast<int32_t>(values.size() - 1);
+  }
+
   std::vector<Value> values;
+  std::vector<Tensor> constants;
   std::vector<int32_t> inputs;
   std::vector<int32_t> outputs;
   std::vector<Step> steps;
@@ -50,8 +61,8 @@ struct Schedule {
     };
     Kind kind = Kind::kStep;
     size_t index = 0;
-    std::vector<int32_t> inputs;  ///< Registers; -1 for an absent one.
-    std::vector<int32_t> outputs;
+    std::span<const int32_t> inputs;  ///< Registers; -1 for an absent one.
+    std::span<const int32_t> outputs;
   };
 
   /// A buffer that registers with separate lifetimes share. It grows to the largest of them.
@@ -63,7 +74,8 @@ struct Schedule {
   std::vector<Register> registers;
   std::vector<Instruction> instructions;
   std::vector<Slot> slots;
-  std::vector<int32_t> outputs;  ///< Registers.
+  std::vector<int32_t> outputs;         ///< Registers.
+  std::unique_ptr<int32_t[]> operands;  ///< What the instructions point into.
 };
 
 /// Throws if a value is read before it is made, or made twice.

@@ -26,10 +26,6 @@ int64_t aligned(int64_t bytes) {
   return (bytes + kStaticAlignment - 1) / kStaticAlignment * kStaticAlignment;
 }
 
-std::string labelOf(const format::NodeT& node) {
-  return detail::labelOf(node.name, node.plugin->name_space, node.plugin->name);
-}
-
 class Planner {
  public:
   Planner(const EngineFile& file, const format::TargetT& target)
@@ -58,14 +54,21 @@ class Planner {
   }
 
  private:
+  const Plan& planOf(const format::NodeT& node) const { return target_.plans[node.plan]; }
+
+  std::string labelOf(const format::NodeT& node) const {
+    const format::PluginT& plugin = target_.plugins[node.plugin];
+    return detail::labelOf(node.name, plugin.name_space, plugin.name);
+  }
+
   std::string whyNot(const format::NodeT& node) const {
-    const format::TacticT& tactic = node.plan->tactics[0];
+    const format::TacticT& tactic = planOf(node).tactics[0];
     if (tactic.native) return fmt::format("its tactic {:?} is native code", tactic.name);
-    if (!node.plan->sizes.empty()) return "the size of its output depends on the data";
+    if (!planOf(node).sizes.empty()) return "the size of its output depends on the data";
     if (node.rank_guessed) return "the rank of one of its inputs is not known";
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.plan->inputs[i].scalar_type != 0 && node.inputs[i] >= 0 && file_.constant(node.inputs[i]).count() != 1)
-        return fmt::format("its input {} is not one constant number", node.plan->inputs[i].name);
+      if (planOf(node).inputs[i].scalar_type != 0 && node.inputs[i] >= 0 && file_.constant(node.inputs[i]).count() != 1)
+        return fmt::format("its input {} is not one constant number", planOf(node).inputs[i].name);
     }
     for (const format::LaunchT& launch : tactic.launches) {
       if (node.kernels < 0 || !kernels_[node.kernels].contains(launch.kernel))
@@ -105,25 +108,25 @@ class Planner {
 
   PlanValues evaluate(const format::NodeT& node) const {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const format::PlanInputT& input = node.plan->inputs[i];
+      const format::PlanInputT& input = planOf(node).inputs[i];
       if (node.inputs[i] >= 0 && input.scalar_type == 0 &&
           std::cmp_not_equal(shapes_[node.inputs[i]].size(), input.rank))
         fail(ErrorCode::kInvalidEngine, "input {} has another rank than the engine was built for", input.name);
     }
-    PlanValues values(*node.plan);
+    PlanValues values(planOf(node));
     values.evaluator().update([&](const Formula& leaf) -> int64_t {
       if (leaf.op == FERRULE_EXPR_WORKERS) return 1;
       const int32_t value = node.inputs[leaf.a];
       if (leaf.op == FERRULE_EXPR_DIMENSION) return shapes_[value][leaf.b];
       if (leaf.op == FERRULE_EXPR_STRIDE) return Tensor(nullptr, DataType::kUInt8, shapes_[value]).strides()[leaf.b];
-      return readInteger(graph_.values[value].constant.data(), graph_.values[value].type);
+      return readInteger(file_.constant(value).data(), graph_.values[value].type);
     });
     if (const std::string* broken = values.brokenRequirement()) fail(ErrorCode::kInvalidArgument, "{}", *broken);
     return values;
   }
 
   void findShapes() {
-    for (size_t i = 0; i < shapes_.size(); ++i) shapes_[i] = graph_.values[i].constant.shape();
+    for (int32_t i = 0; i < std::ssize(shapes_); ++i) shapes_[i] = file_.constant(i).shape();
     for (size_t i = 0; i < graph_.inputs.size(); ++i) shapes_[graph_.inputs[i]] = *plan_.inputs[i].shape;
     for (const auto& step : target_.steps) {
       try {
@@ -165,7 +168,7 @@ class Planner {
   Place placeOf(int32_t index) {
     if (index < 0) return {};
     if (places_[index].region == Region::kNowhere) {
-      const Tensor& constant = graph_.values[schedule_.registers[index].value].constant;
+      const Tensor constant = file_.constant(schedule_.registers[index].value);
       plan_.weights.resize(aligned(std::ssize(plan_.weights)));
       places_[index] = {Region::kWeights, std::ssize(plan_.weights)};
       plan_.weights.append(static_cast<const char*>(constant.data()), constant.byteSize());
@@ -180,11 +183,11 @@ class Planner {
 
   void addStep(const Schedule::Instruction& instruction) try {
     const format::NodeT& node = *target_.steps[instruction.index]->node;
-    const format::TacticT& tactic = node.plan->tactics[0];
+    const format::TacticT& tactic = planOf(node).tactics[0];
     const PlanValues values = evaluate(node);
-    StaticPlan::Step& step = plan_.steps.emplace_back(StaticPlan::Step{labelOf(node), {}, {}, node.plan->faults});
+    StaticPlan::Step& step = plan_.steps.emplace_back(StaticPlan::Step{labelOf(node), {}, {}, planOf(node).faults});
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      const int32_t alias = node.plan->outputs[i].alias;
+      const int32_t alias = planOf(node).outputs[i].alias;
       if (alias < 0) continue;
       if (bytesOf(node.inputs[alias]) != bytesOf(node.outputs[i]))
         fail(ErrorCode::kInvalidArgument, "an output has another size than the input that it aliases");
@@ -213,7 +216,7 @@ class Planner {
     if (arg.kind() == FERRULE_ARG_INT64) return values.get(arg.index(), "a kernel's argument");
     if (arg.kind() == FERRULE_ARG_INT32)
       return values.get(arg.index(), "a kernel's int argument", INT32_MIN, INT32_MAX);
-    const int32_t scalarType = node.plan->inputs[arg.index()].scalar_type;
+    const int32_t scalarType = planOf(node).inputs[arg.index()].scalar_type;
     if (scalarType == 0) return placeOf(instruction.inputs[arg.index()]);
     const Tensor scalar = file_.constant(node.inputs[arg.index()]);
     if (scalarType == FERRULE_INT64) return scalar ? readInteger(scalar.data(), scalar.type()) : 0;
