@@ -75,12 +75,12 @@ if(NOT FERRULE_BUILDER)
 endif()
 
 find_package(PNG REQUIRED)
-find_library(TURBOJPEG_LIBRARY turbojpeg REQUIRED)
+find_package(JPEG REQUIRED)
 find_library(EXIF_LIBRARY exif REQUIRED)
 file(GLOB io_sources CONFIGURE_DEPENDS io/*.cpp)
 add_library(ferrule_io SHARED ${io_sources})
 target_link_libraries(ferrule_io PUBLIC Ferrule::runtime
-                      PRIVATE ferrule_internal nlohmann_json::nlohmann_json PNG::PNG ${TURBOJPEG_LIBRARY} ${EXIF_LIBRARY})
+                      PRIVATE ferrule_internal nlohmann_json::nlohmann_json PNG::PNG JPEG::JPEG ${EXIF_LIBRARY})
 
 find_package(protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)

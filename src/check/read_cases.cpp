@@ -1,6 +1,5 @@
 #include <fmt/ranges.h>
 #include <ferrule/tensor_file.hpp>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <set>
@@ -8,6 +7,7 @@
 #include "check/check_case.hpp"
 #include "core/fail.hpp"
 #include "core/files.hpp"
+#include "core/json.hpp"
 #include "core/numbers.hpp"
 
 namespace ferrule::detail {
@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr int kDeepest = 2 * kMaxRank;
+constexpr uint64_t kLargestFile = 64 << 20;
 
 void requireKeys(const Json& object, const std::set<std::string>& known) {
   if (!object.is_object()) fail(ErrorCode::kInvalidArgument, "it must be an object with {}", fmt::join(known, ", "));
@@ -94,11 +95,7 @@ std::map<const Creator*, std::vector<CheckCase>> readCases(const fs::path& path,
   std::mt19937 random(1);
   int number = 0;
   try {
-    const auto isShallow = [](int depth, Json::parse_event_t /*event*/, const Json& /*parsed*/) {
-      if (depth > kDeepest) fail(ErrorCode::kInvalidArgument, "it is nested more than {} deep", kDeepest);
-      return true;
-    };
-    const Json all = Json::parse(textOf(InputFile(path).readAll().view()), isShallow, true, true);
+    const Json all = parseJson(textOf(InputFile(path).readAll(kLargestFile).view()), kDeepest);
     if (!all.is_array()) fail(ErrorCode::kInvalidArgument, "it must be a list of cases");
     for (const Json& given : all) {
       ++number;

@@ -8,6 +8,7 @@
 #include "cli/commands.hpp"
 #include "cli/report.hpp"
 #include "core/fail.hpp"
+#include "core/files.hpp"
 #include "core/numbers.hpp"
 
 namespace ferrule::cli {
@@ -16,11 +17,15 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kShownValues = 8;
+constexpr size_t kLongestName = 230;
 
-/// A name comes from the model, so it must not choose the folder. The escapes keep different names apart.
-std::string fileNameOf(const std::string& name) {
+/// A name comes from the model, so it must not choose the folder. The escapes keep different names apart, and so does
+/// the output's position where a name is cut to fit a file system.
+std::string fileNameOf(const std::string& name, size_t position) {
   std::string file;
   for (const unsigned char c : name) {
+    const bool startsCharacter = (c & 0xC0) != 0x80;
+    if (file.size() >= kLongestName + (startsCharacter ? 0 : 3)) return fmt::format("{}%~{}.npy", file, position);
     file += c == '/' || c == '%' || c < ' ' ? fmt::format("%{:02X}", c) : std::string(1, static_cast<char>(c));
   }
   return file + ".npy";
@@ -79,14 +84,15 @@ void run(const RunCommand& command, bool asJson) {
   const NamedTensors outputs = engine.run(inputs);
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start;
 
-  if (!command.output.empty()) fs::create_directories(command.output);
+  if (!command.output.empty()) detail::makeFolders(command.output);
   Json report{{"device", engine.device()}, {"milliseconds", took.count()}, {"outputs", Json::array()}};
   for (const auto& [name, tensor] : outputs) {
     const TensorSpec spec{name, tensor.type(), tensor.shape()};
     Json& entry = report["outputs"].emplace_back(toJson(spec));
     if (!command.output.empty()) {
-      writeNpy(command.output / fileNameOf(name), tensor);
-      entry["file"] = (command.output / fileNameOf(name)).string();
+      const fs::path file = command.output / fileNameOf(name, report["outputs"].size() - 1);
+      writeNpy(file, tensor);
+      entry["file"] = file.string();
     }
     if (!asJson) fmt::println("{}{}", describe(spec), firstValues(tensor));
   }

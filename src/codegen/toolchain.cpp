@@ -4,10 +4,12 @@
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <ferrule/interrupt.hpp>
 
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <deque>
 #include <mutex>
 #include <system_error>
 
@@ -29,12 +31,12 @@ std::string causeOf(int code) {
 }  // namespace
 
 void writeFiles(const fs::path& folder, const SourceFiles& files) {
+  std::deque<Draft> drafts;
   for (const auto& [name, text] : files) {
-    const fs::path parent = (folder / name).parent_path();
-    if (std::error_code error; fs::create_directories(parent, error), error)
-      fail(ErrorCode::kIo, "cannot make the folder {}: {}", parent.string(), error.message());
-    writeFileAtomically(folder / name, {bytesOf(text)});
+    makeFolders((folder / name).parent_path());
+    drafts.emplace_back(folder / name, std::initializer_list{bytesOf(text)});
   }
+  for (Draft& draft : drafts) draft.commit();
 }
 
 TemporaryFolder::TemporaryFolder() {
@@ -74,6 +76,7 @@ std::string runProgram(const std::vector<std::string>& command) {
   if (failure != 0) fail(ErrorCode::kNotFound, "cannot run {}: {}", command[0], causeOf(failure));
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  Interrupter::check();  // Ctrl-C reaches the child too, whose failure it then is not.
   if (status != 0) fail(ErrorCode::kCompilation, "{} failed:\n{}", command[0], printed);
   return printed;
 }

@@ -15,7 +15,7 @@ namespace ferrule::detail {
 /// Files by their relative paths.
 using SourceFiles = std::map<std::filesystem::path, std::string>;
 
-/// Makes the folders that are missing, and replaces each file atomically.
+/// Makes the folders that are missing, and replaces the files once all of them are written.
 FERRULE_API void writeFiles(const std::filesystem::path& folder, const SourceFiles& files);
 
 /// A new folder, which is removed with this object.

@@ -19,6 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kDescriptors = "/proc/self/fd/";
+
 [[noreturn]] void failOnFile(const char* verb, const fs::path& path, int cause) {
   fail(ErrorCode::kIo, "cannot {} {}: {}", verb, path.string(), std::generic_category().message(cause));
 }
@@ -71,6 +73,11 @@ Blob InputFile::read(uint64_t offset, uint64_t size) const {
   return blob;
 }
 
+Blob InputFile::readAll(uint64_t most) const {
+  if (size_ > most) fail(ErrorCode::kInvalidArgument, "it has more than {} bytes", most);
+  return read(0, size_);
+}
+
 bool writeAll(int descriptor, ByteView bytes) {
   while (!bytes.empty()) {
     const ssize_t wrote = write(descriptor, bytes.data(), bytes.size());
@@ -80,24 +87,48 @@ bool writeAll(int descriptor, ByteView bytes) {
   return true;
 }
 
-void writeFileAtomically(const fs::path& path, std::initializer_list<ByteView> parts) {
+Draft::Draft(const fs::path& path, std::initializer_list<ByteView> parts) : Draft() {
+  path_ = path;
   struct stat earlier{};
   const bool exists = stat(path.c_str(), &earlier) == 0;
   // A device or a pipe is written to, not replaced; a link's target is replaced, not the link.
-  const bool replace = !exists || S_ISREG(earlier.st_mode);
-  const fs::path target = exists && replace ? fs::canonical(path) : path;
-  const fs::path draft = replace ? target.parent_path() / (".ferrule-" + std::to_string(std::random_device()())) : path;
+  if (exists && !S_ISREG(earlier.st_mode)) {
+    descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  } else {
+    target_ = exists ? fs::canonical(path) : fs::absolute(path.empty() ? "." : path);
+    name_ = target_.parent_path() / (".ferrule-" + std::to_string(std::random_device()()));
+    // A file with no name leaves nothing behind when the process is killed. Not every file system has them.
+    if (access(kDescriptors, X_OK) == 0)
+      descriptor_ = open(target_.parent_path().c_str(), O_WRONLY | O_CLOEXEC | O_TMPFILE, 0666);
+    if (descriptor_ < 0) {
+      descriptor_ = open(name_.c_str(), O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
+      isNamed_ = descriptor_ >= 0;
+    }
+    if (exists && descriptor_ >= 0) fchmod(descriptor_, earlier.st_mode & 0777);
+  }
+  const bool done = descriptor_ >= 0 &&
+                    std::ranges::all_of(parts, [&](ByteView part) { return writeAll(descriptor_, part); }) &&
+                    (target_.empty() || fsync(descriptor_) == 0);
+  if (!done) failOnFile("write", path_, errno);
+}
 
-  const int descriptor = open(draft.c_str(), O_WRONLY | O_CLOEXEC | (replace ? O_CREAT | O_EXCL : 0), 0666);
-  if (descriptor < 0) failOnFile("write", path, errno);
-  if (exists && replace) fchmod(descriptor, earlier.st_mode & 0777);
-  const bool done = std::ranges::all_of(parts, [&](ByteView part) { return writeAll(descriptor, part); }) &&
-                    (!replace || (fsync(descriptor) == 0 && rename(draft.c_str(), target.c_str()) == 0));
-  const int cause = errno;
-  close(descriptor);
-  if (done) return;
-  if (replace) unlink(draft.c_str());
-  failOnFile("write", path, cause);
+Draft::~Draft() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (isNamed_) unlink(name_.c_str());
+}
+
+void Draft::commit() {
+  if (target_.empty()) return;
+  const std::string unnamed = kDescriptors + std::to_string(descriptor_);
+  isNamed_ = isNamed_ || linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name_.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  if (!isNamed_ || rename(name_.c_str(), target_.c_str()) != 0) failOnFile("write", path_, errno);
+  isNamed_ = false;
+}
+
+void makeFolders(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) failOnFile("make the folder", path, error.value());
 }
 
 fs::path libraryFolder() {

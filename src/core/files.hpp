@@ -2,6 +2,7 @@
 
 #include <ferrule/export.hpp>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -49,7 +50,10 @@ class FERRULE_API InputFile {
   uint64_t size() const { return size_; }
   /// Throws if the range is not within the file.
   Blob read(uint64_t offset, uint64_t size) const;
-  Blob readAll() const { return read(0, size_); }
+  /// Up to `size` bytes.
+  Blob readStart(uint64_t size) const { return read(0, std::min(size, size_)); }
+  /// Throws if it has more than `most` bytes.
+  Blob readAll(uint64_t most = UINT64_MAX) const;
 
  private:
   int descriptor_;
@@ -60,8 +64,34 @@ class FERRULE_API InputFile {
 /// Writes all of `bytes`; false, with `errno` set, on failure.
 bool writeAll(int descriptor, ByteView bytes);
 
-/// Replaces the file in one step, so that a failure or a crash leaves the earlier one.
-FERRULE_API void writeFileAtomically(const std::filesystem::path& path, std::initializer_list<ByteView> parts);
+/// The next contents of a file, safely on its disk. Until `commit`, a failure or a crash leaves the earlier file.
+class FERRULE_API Draft {
+ public:
+  Draft(const std::filesystem::path& path, std::initializer_list<ByteView> parts);
+  ~Draft();
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+
+  /// Replaces the file in one step.
+  void commit();
+
+ private:
+  /// Delegating to this makes the destructor clean up after a constructor that throws.
+  Draft() = default;
+
+  std::filesystem::path path_;
+  std::filesystem::path target_;  ///< Empty for a device or a pipe.
+  std::filesystem::path name_;
+  int descriptor_ = -1;
+  bool isNamed_ = false;
+};
+
+inline void writeFileAtomically(const std::filesystem::path& path, std::initializer_list<ByteView> parts) {
+  Draft(path, parts).commit();
+}
+
+/// Makes the folder, and those above it that are missing.
+FERRULE_API void makeFolders(const std::filesystem::path& path);
 
 /// Where this library is.
 FERRULE_API std::filesystem::path libraryFolder();

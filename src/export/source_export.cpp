@@ -75,7 +75,7 @@ void requireRoom(const Target& target, const char* key, const char* what, int64_
 void requireOurs(const fs::path& path) {
   if (!fs::exists(path)) return;
   const InputFile file(path);
-  if (textOf(file.read(0, std::min<uint64_t>(file.size(), 64)).view()).find(kExportMark) == std::string_view::npos)
+  if (textOf(file.readStart(64).view()).find(kExportMark) == std::string_view::npos)
     fail(ErrorCode::kIo, "it would overwrite {}, which is no export; choose another folder or name", path.string());
 }
 

@@ -1,11 +1,17 @@
 #include <libexif/exif-data.h>
 #include <png.h>
-#include <turbojpeg.h>
 
 #include <csetjmp>
+#include <cstdio>
 #include <cstring>
 #include <utility>
 #include <vector>
+
+// These need FILE to be declared, and the second needs the first.
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
 
 #include "core/fail.hpp"
 #include "io/formats.hpp"
@@ -14,6 +20,8 @@ namespace ferrule::detail {
 namespace {
 
 constexpr int64_t kMostPixels = int64_t{1} << 28;
+/// Each scan of a progressive JPEG costs a pass over the image, and may take a few bytes.
+constexpr int kMostScans = 500;
 
 int orientationIn(ByteView bytes) {
   const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(
@@ -92,19 +100,76 @@ class PngReader {
   std::array<char, 256> error_{};
 };
 
+/// The same for libjpeg.
+struct JpegReader : jpeg_decompress_struct {
+  JpegReader() : jpeg_decompress_struct{} {
+    err = jpeg_std_error(&errors);
+    errors.error_exit = [](j_common_ptr self) { std::longjmp(of(self).failure, 1); };
+    errors.emit_message = [](j_common_ptr self, int level) {
+      if (level < 0 && !isHarmless(self->err->msg_code)) self->err->error_exit(self);
+    };
+    monitor.progress_monitor = [](j_common_ptr self) {
+      if (of(self).input_scan_number > kMostScans) self->err->error_exit(self);
+    };
+  }
+  ~JpegReader() { jpeg_destroy_decompress(this); }
+  JpegReader(const JpegReader&) = delete;
+  JpegReader& operator=(const JpegReader&) = delete;
+
+  template <class Calls>
+  void run(const Calls& calls) {
+    if (setjmp(failure) != 0) throwFailure();
+    calls();
+  }
+
+  [[noreturn]] void throwFailure() {
+    if (errors.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
+    if (input_scan_number > kMostScans) fail(ErrorCode::kInvalidArgument, "it has more than {} scans", kMostScans);
+    std::array<char, JMSG_LENGTH_MAX> message{};
+    errors.format_message(reinterpret_cast<j_common_ptr>(this), message.data());
+    fail(ErrorCode::kInvalidArgument, "the JPEG cannot be decoded: {}", message.data());
+  }
+
+  static JpegReader& of(j_common_ptr self) {
+    return *static_cast<JpegReader*>(reinterpret_cast<j_decompress_ptr>(self));
+  }
+
+  /// Cameras write such files, whose pixels are whole. After any other warning libjpeg would make pixels up.
+  static bool isHarmless(int code) {
+    return code == JWRN_EXTRANEOUS_DATA || code == JWRN_NOT_SEQUENTIAL || code == JWRN_JFIF_MAJOR;
+  }
+
+  jpeg_error_mgr errors{};
+  jpeg_progress_mgr monitor{};
+  std::jmp_buf failure{};
+};
+
 }  // namespace
 
 Tensor decodeJpeg(ByteView file) {
-  const std::unique_ptr<void, decltype(&tj3Destroy)> decoder(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
-  const auto check = [&](int status) {
-    if (status != 0) fail(ErrorCode::kInvalidArgument, "the JPEG cannot be decoded: {}", tj3GetErrorStr(decoder.get()));
-  };
-  const auto* bytes = reinterpret_cast<const unsigned char*>(file.data());
-  check(tj3Set(decoder.get(), TJPARAM_SCANLIMIT, 500));
-  check(tj3DecompressHeader(decoder.get(), bytes, file.size()));
-  const Tensor image =
-      allocateImage(tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT), tj3Get(decoder.get(), TJPARAM_JPEGWIDTH));
-  check(tj3Decompress8(decoder.get(), bytes, file.size(), image.data<uint8_t>(), 0, TJPF_RGB));
+  JpegReader reader;
+  reader.run([&] {
+    jpeg_create_decompress(&reader);
+    reader.progress = &reader.monitor;
+    jpeg_mem_src(&reader, reinterpret_cast<const unsigned char*>(file.data()), file.size());
+    jpeg_read_header(&reader, TRUE);
+  });
+  const Tensor image = allocateImage(reader.image_height, reader.image_width);
+  const bool isCmyk = reader.out_color_space == JCS_CMYK;
+  if (!isCmyk) reader.out_color_space = JCS_RGB;
+  std::vector<uint8_t> inks(isCmyk ? 4 * size_t{reader.image_width} : 0);
+  auto* const pixels = image.data<uint8_t>();
+  reader.run([&] {
+    jpeg_start_decompress(&reader);
+    while (reader.output_scanline < reader.output_height) {
+      uint8_t* row = pixels + reader.output_scanline * size_t{reader.output_width} * 3;
+      uint8_t* decoded = isCmyk ? inks.data() : row;
+      jpeg_read_scanlines(&reader, &decoded, 1);
+      // As Adobe stores inks, 255 is none.
+      for (size_t i = 0; i < inks.size() / 4 * 3; ++i)
+        row[i] = (inks[i / 3 * 4 + i % 3] * inks[i / 3 * 4 + 3] + 127) / 255;
+    }
+  });
   return upright(image, file);
 }
 
@@ -112,6 +177,9 @@ Tensor decodePng(ByteView file) {
   PngReader reader(file);
   png_structp png = reader.png;
   reader.run([&] {
+    // Text and colour profiles are compressed, and could unpack to gigabytes.
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png, reader.info);
     png_set_expand(png);
     png_set_scale_16(png);

@@ -6,12 +6,14 @@
 namespace ferrule {
 
 Tensor readTensor(const std::filesystem::path& path) {
-  const detail::Blob file = detail::InputFile(path).readAll();
-  const std::string_view start = detail::textOf(file.view());
+  const detail::InputFile file(path);
+  const std::string start(detail::textOf(file.readStart(8).view()));
   try {
-    if (start.starts_with("\x93NUMPY")) return detail::decodeNpy(file);
-    if (start.starts_with("\xFF\xD8\xFF")) return detail::decodeJpeg(file.view());
-    if (start.starts_with("\x89PNG")) return detail::decodePng(file.view());
+    if (start.starts_with("\x93NUMPY")) return detail::decodeNpy(file.readAll());
+    if (start.starts_with("\xFF\xD8\xFF")) return detail::decodeJpeg(file.readAll().view());
+    if (start.starts_with("\x89PNG")) return detail::decodePng(file.readAll().view());
+    if (start.starts_with("PK\3\4"))
+      detail::fail(ErrorCode::kInvalidArgument, "it is an archive, as .npz is; save each array with numpy.save");
     detail::fail(ErrorCode::kInvalidArgument, "it is no .npy file, JPEG or PNG");
   } catch (...) {
     detail::rethrowWith(ErrorCode::kInvalidArgument, "cannot read " + path.string());

@@ -1,9 +1,7 @@
 #include <ferrule/target.hpp>
-#include <nlohmann/json.hpp>
-
-#include <set>
 
 #include "core/fail.hpp"
+#include "core/json.hpp"
 
 namespace ferrule {
 namespace {
@@ -53,22 +51,10 @@ std::string toJson(const TargetConfig& config) {
   return jsonOf(config).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-TargetConfig configFromJson(std::string_view json) try {
-  std::vector<std::set<std::string>> keys;
-  const auto check = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth > kDeepest) fail(ErrorCode::kInvalidArgument, "the JSON is nested more than {} deep", kDeepest);
-    if (event == Json::parse_event_t::object_start) keys.emplace_back();
-    if (event == Json::parse_event_t::object_end) keys.pop_back();
-    if (event == Json::parse_event_t::key && !keys.back().insert(parsed.get<std::string>()).second)
-      fail(ErrorCode::kInvalidArgument, "the JSON has the key {} twice", parsed.dump());
-    return true;
-  };
-  const Json parsed = Json::parse(json, check, true, true);
+TargetConfig configFromJson(std::string_view json) {
+  const Json parsed = detail::parseJson(json, kDeepest);
   if (!parsed.is_object()) fail(ErrorCode::kInvalidArgument, "the JSON must be an object, not {}", parsed.type_name());
   return configOf(parsed);
-} catch (const Json::exception& error) {
-  const std::string_view message = error.what();
-  fail(ErrorCode::kInvalidArgument, "it is not JSON in UTF-8: {}", message.substr(message.find(' ') + 1, 300));
 }
 
 }  // namespace ferrule

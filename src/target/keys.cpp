@@ -29,6 +29,8 @@ struct Key {
 };
 
 constexpr size_t kLongestText = 256;
+constexpr size_t kLongestWord = 64;
+constexpr size_t kMostWords = 512;
 constexpr int64_t kMostBytes = int64_t{1} << 40;
 
 constexpr auto kKeys = std::to_array<Key>({
@@ -109,8 +111,8 @@ const T& require(const std::string_view key, const TargetValue& value, const cha
 
 std::string checkedText(const Key& key, const TargetValue& value) {
   const auto& text = require<std::string>(key.name, value, "a string");
-  if (text.size() > kLongestText)
-    fail(ErrorCode::kInvalidArgument, "key {:?} has more than {} bytes", key.name, kLongestText);
+  const size_t most = key.type == Type::kText ? kLongestText : kLongestWord;
+  if (text.size() > most) fail(ErrorCode::kInvalidArgument, "key {:?} has more than {} bytes", key.name, most);
   const auto isPlain = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '+' || c == '-' || c == '.' || c == '_';
   };
@@ -127,6 +129,8 @@ std::vector<std::string> checkedWords(const Key& key, const TargetValue& value) 
   } else {
     words = require<std::vector<std::string>>(key.name, value, "a list of strings");
   }
+  if (words.size() > kMostWords)
+    fail(ErrorCode::kInvalidArgument, "key {:?} has more than {} words", key.name, kMostWords);
   for (const std::string& word : words) checkedText(key, word);
   return words;
 }

@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/files.hpp"
+#include "core/fork.hpp"
 #include "target/keys.hpp"
 
 namespace ferrule {
@@ -18,7 +19,10 @@ constexpr std::string_view kCatalogue =
     ;
 
 constexpr size_t kLargestFile = 4 << 20;
+constexpr size_t kLongestName = 256;
 constexpr size_t kLongestChain = 32;
+/// Each holds a copy of the tag that it builds on.
+constexpr size_t kMostTagsInFile = 2048;
 
 struct Tag {
   TargetConfig given;
@@ -38,6 +42,8 @@ void checkName(const std::string& name) {
   const auto isPlain = [](unsigned char c) { return c > ' ' && c != 127 && c != ':' && c != '{'; };
   if (name.empty() || !std::ranges::all_of(name, isPlain))
     fail(ErrorCode::kInvalidArgument, "a tag's name must not be empty, or have a space, ':' or '{{'");
+  if (name.size() > kLongestName)
+    fail(ErrorCode::kInvalidArgument, "a tag's name has more than {} bytes", kLongestName);
   if (name == "host" || detail::isKind(name)) fail(ErrorCode::kInvalidArgument, "that name is a target in itself");
 }
 
@@ -45,6 +51,8 @@ void checkName(const std::string& name) {
 class Batch {
  public:
   Batch(const Tags& known, const TargetConfig& configs, bool override) : known_(known) {
+    if (configs.size() > kMostTagsInFile)
+      fail(ErrorCode::kInvalidArgument, "it has more than {} tags", kMostTagsInFile);
     for (const auto& [name, config] : configs) {
       const bool isTaken = !override && known.contains(canonicalName(name));
       if (isTaken || !pending_.emplace(canonicalName(name), &config).second) {
@@ -79,7 +87,7 @@ class Batch {
     resolved["tag"] = name;
     added_.emplace(name, Tag{*config, Target::exactly(resolved)});
   } catch (...) {
-    detail::rethrowWith(ErrorCode::kInvalidArgument, "tag \"" + name.substr(0, 256) + "\"");
+    detail::rethrowWith(ErrorCode::kInvalidArgument, "tag \"" + name.substr(0, kLongestName) + "\"");
   }
 
   const Tags& known_;
@@ -106,7 +114,7 @@ struct TargetTagRegistry::State {
     return found != tags.end() ? std::optional(found->second) : std::nullopt;
   }
 
-  std::mutex mutex;
+  detail::ForkSafe<std::mutex> mutex;
   Tags tags;
 };
 
@@ -143,9 +151,7 @@ Target TargetTagRegistry::addTag(const std::string& name, const Config& config, 
 }
 
 void TargetTagRegistry::addTagsFromFile(const std::filesystem::path& path, bool override) try {
-  const detail::InputFile file(path);
-  if (file.size() > kLargestFile) fail(ErrorCode::kInvalidArgument, "it has more than {} bytes", kLargestFile);
-  state_->add(configFromJson(detail::textOf(file.readAll().view())), override);
+  state_->add(configFromJson(detail::textOf(detail::InputFile(path).readAll(kLargestFile).view())), override);
 } catch (...) {
   detail::rethrowWith(ErrorCode::kInvalidArgument, "cannot add the tags of " + path.string());
 }
