@@ -51,7 +51,7 @@ target_link_libraries(fake_cuda PRIVATE OpenCL::Headers ${OPENCL_LIBRARY})
 
 find_package(protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
-add_library(ferrule_test_support OBJECT cpp/support.cpp)
+add_library(ferrule_test_support OBJECT cpp/allocations.cpp cpp/support.cpp)
 target_compile_options(ferrule_test_support PUBLIC -O0)
 target_link_libraries(ferrule_test_support PUBLIC Ferrule::builder GTest::gtest_main GTest::gmock ONNX::onnx
                                                   ONNX::onnx_proto protobuf::libprotobuf)
@@ -73,3 +73,4 @@ add_test(NAME cuda_stand_in COMMAND ferrule_test --gtest_brief=1 --gtest_filter=
 add_test(NAME hosts COMMAND ferrule_host_test)
 set_tests_properties(cuda_stand_in hosts PROPERTIES FAIL_REGULAR_EXPRESSION "there is no cuda"
                      ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${libraries}/fake_cuda)
+add_subdirectory(fuzz)

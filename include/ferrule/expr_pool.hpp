@@ -51,6 +51,9 @@ class FERRULE_API ExprPool : public FerruleExprPool {
   /// Indexed by `FerruleExpr::id`.
   const std::vector<Formula>& formulas() const { return formulas_; }
 
+  /// Whether an expression has been null for lack of memory, where null may have been taken for a default.
+  bool lackedMemory() const { return lackedMemory_; }
+
   /// Ends every expression, and keeps their memory for the next.
   void clear();
 
@@ -62,6 +65,7 @@ class FERRULE_API ExprPool : public FerruleExprPool {
   std::vector<Formula> formulas_;
   std::deque<FerruleExpr> nodes_;
   std::vector<const FerruleExpr*> table_;  ///< Open addressing, at most half full.
+  bool lackedMemory_ = false;
 };
 
 /// The values of well-formed formulas, which must outlive it.

@@ -13,18 +13,14 @@
 #include <cstddef>
 #include <span>
 
+#include "gil.hpp"
+
 namespace ferrule::python {
 
 namespace nb = nanobind;
 
 inline std::span<const std::byte> viewOf(const nb::bytes& bytes) {
   return {static_cast<const std::byte*>(bytes.data()), bytes.size()};
-}
-
-template <class Body>
-auto withoutGil(const Body& body) {
-  const nb::gil_scoped_release released;
-  return body();
 }
 
 }  // namespace ferrule::python

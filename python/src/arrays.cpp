@@ -155,7 +155,7 @@ nb::object toCapsule(DLManagedTensorVersioned* exported, bool isVersioned) {
 std::function<void()> callbackOf(nb::handle callable) {
   return [held = ownerOf(callable)] {
     if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire gil;
+    const GilHeld gil;
     const nb::error_scope raised;
     auto* function = static_cast<PyObject*>(held.get());
     if (!nb::steal(PyObject_CallNoArgs(function)).is_valid()) PyErr_WriteUnraisable(function);

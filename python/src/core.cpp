@@ -6,6 +6,7 @@
 #include "arguments.hpp"
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "ctrl_c.hpp"
 
 namespace ferrule::python {
 namespace {
@@ -70,7 +71,7 @@ struct SharedContext {
 
   template <class Body>
   auto use(const Body& body) {
-    return withoutGil([&] {
+    return interruptibly([&] {
       const std::scoped_lock lock(mutex);
       return body(context);
     });
@@ -110,19 +111,19 @@ void bindEngine(nb::module_& module) {
         return self.use([](Context& context) { return context.memoryBytes(); });
       });
 
-  nb::class_<Engine>(module, "Engine", "A model that is ready to run on one device. Immutable and thread-safe.")
+  nb::class_<Engine>(module, "Engine", nb::dynamic_attr(),
+                     "A model that is ready to run on one device. Immutable and thread-safe.")
       .def_prop_ro("inputs", [specsOf](const Engine& engine) { return specsOf(engine.inputs()); })
       .def_prop_ro("outputs", [specsOf](const Engine& engine) { return specsOf(engine.outputs()); })
       .def_prop_ro("device", &Engine::device)
-      .def("save", &Engine::save, "path"_a, nb::call_guard<nb::gil_scoped_release>(),
-           "Writes the engine's file atomically.")
+      .def("save", &Engine::save, "path"_a, nb::call_guard<GilReleased>(), "Writes the engine's file atomically.")
       .def("__bytes__", [](const Engine& engine) { return nb::bytes(engine.bytes().data(), engine.bytes().size()); })
       .def("context", [](const Engine& engine) { return new SharedContext(engine); })
       .def(
           "run",
           [](const Engine& engine, nb::handle inputs) {
             EngineCall call(engine, inputs, nb::none(), nullptr);
-            withoutGil([&] { engine.run(call.inputs, call.results); });
+            interruptibly([&] { engine.run(call.inputs, call.results); });
             return call.finish();
           },
           "inputs"_a, "Runs on a dict of arrays, and gives a dict of new ones in the model's output order.");
@@ -145,6 +146,8 @@ void raiseInPython(const std::exception_ptr& thrown, void* /*payload*/) {
     const nb::object make = nb::module_::import_("ferrule._errors").attr("from_code");
     const nb::object raised = make(static_cast<int>(error.code()), nb::bytes(error.what()));
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  } catch (const Interrupted&) {
+    if (PyErr_CheckSignals() == 0) PyErr_SetNone(PyExc_KeyboardInterrupt);
   }
 }
 
@@ -156,6 +159,7 @@ NB_MODULE(_core, module) {
   using namespace ferrule;
   using namespace ferrule::python;
   nb::register_exception_translator(raiseInPython);
+  ctrlC();  // Before a driver has a handler of its own.
   module.attr("version") = FERRULE_VERSION;
   bindTensor(module);
   bindTransports(module);

@@ -130,7 +130,7 @@ struct PythonCreator : FerruleCreator {
 
   static FerruleStatus define(const void* instance, FerruleDefinition* abi) {
     if (!nb::is_alive()) return "the Python interpreter that defined it has ended";
-    const nb::gil_scoped_acquire locked;
+    const GilHeld locked;
     return catchStatus([&] {
       const auto& [creator, fields] = *static_cast<const Instance*>(instance);
       const std::shared_ptr<Definition> definition(new Definition(abi, creator.modules));

@@ -70,7 +70,7 @@ NB_MODULE(_hosts, module) {
       .def_prop_ro("fields", fieldsOf)
       .def_ro("output_count", &OperatorSchema::outputCount)
       .def("declare", declare);
-  module.def("schemas", schemas, nb::call_guard<nb::gil_scoped_release>());
+  module.def("schemas", schemas, nb::call_guard<GilReleased>());
   module.def("implement", pytorch::implement);
   module.def("refuse_gradients", pytorch::refuseGradients);
 }

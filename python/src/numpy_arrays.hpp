@@ -7,6 +7,8 @@
 
 #include <memory>
 
+#include "gil.hpp"
+
 namespace ferrule::python {
 
 namespace nb = nanobind;
@@ -16,7 +18,7 @@ template <class Release>
 std::shared_ptr<void> pythonOwner(void* held, Release release) {
   return {held, [release](void* object) {
             if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire gil;
+            const GilHeld gil;
             release(object);
           }};
 }

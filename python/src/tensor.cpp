@@ -20,7 +20,7 @@ struct SharedStream {
 
   template <class Body>
   void use(const Body& body) {
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     const std::scoped_lock lock(mutex);
     stream->device().requireUsable();
     body(*stream);
@@ -146,8 +146,7 @@ void bindTensor(nb::module_& module) {
             stream->use([&](transport::Stream& queue) { tensor.copyFrom(from, &queue); });
           },
           "source"_a, "stream"_a = nb::none(), "Writes an array of the same type and shape into this tensor.")
-      .def("wait", &Tensor::wait, nb::call_guard<nb::gil_scoped_release>(),
-           "Waits for the work that is enqueued on it.")
+      .def("wait", &Tensor::wait, nb::call_guard<GilReleased>(), "Waits for the work that is enqueued on it.")
       .def(
           "numpy", [](const Tensor& tensor) { return asNumpy(tensor, true); }, "Copies into a NumPy array.")
       .def(

@@ -50,7 +50,7 @@ void bindTypes(nb::module_& module) {
 /// Anything may open a driver, or wait for a context's mutex.
 void bindRegistry(nb::module_& module) {
   const auto def = [&](const char* name, auto function, const auto&... args) {
-    module.def(name, function, args..., nb::call_guard<nb::gil_scoped_release>());
+    module.def(name, function, args..., nb::call_guard<GilReleased>());
   };
   def("load_transport_plugin", loadTransportPlugin, "library"_a);
   def("get_available_schemes", getAvailableSchemes);

@@ -208,4 +208,7 @@ int main(int argc, char** argv) try { return runCommand(argc, argv); } catch (co
 } catch (const std::exception& error) {
   std::fprintf(stderr, "ferrule: %s\n", error.what());
   return kFailure;
+} catch (...) {
+  std::fputs("ferrule: a plugin threw an exception that is no std::exception\n", stderr);
+  return kFailure;
 }

@@ -1,5 +1,7 @@
+#include <cxxabi.h>
 #include <fmt/format.h>
 #include <ferrule/error.hpp>
+#include <ferrule/interrupt.hpp>
 
 #include <new>
 
@@ -20,8 +22,14 @@ void detail::rethrowWith(ErrorCode code, const std::string& context) {
     fail(error.code(), "{}: {}", context, error.what());
   } catch (const std::bad_alloc&) {
     throw;
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const abi::__forced_unwind&) {
+    throw;
   } catch (const std::exception& error) {
     fail(code, "{}: {}", context, error.what());
+  } catch (...) {
+    fail(code, "{}: an exception that is no std::exception was thrown", context);
   }
 }
 

@@ -32,10 +32,11 @@ const FerruleExpr* identityOf(int32_t op, const FerruleExpr* a, const FerruleExp
 
 /// These are called from C, so a failed allocation becomes a null expression.
 template <class Make>
-const FerruleExpr* orNull(const Make& make) noexcept {
+const FerruleExpr* orNull(bool& lackedMemory, const Make& make) noexcept {
   try {
     return make();
   } catch (const std::bad_alloc&) {
+    lackedMemory = true;
     return nullptr;
   }
 }
@@ -44,14 +45,17 @@ const FerruleExpr* orNull(const Make& make) noexcept {
 
 ExprPool::ExprPool() : FerruleExprPool{}, table_(64) {
   constant = [](FerruleExprPool* pool, int64_t value) {
-    return orNull([&] { return static_cast<ExprPool*>(pool)->intern({.value = value}); });
+    auto& self = *static_cast<ExprPool*>(pool);
+    return orNull(self.lackedMemory_, [&] { return self.intern({.value = value}); });
   };
   apply = [](FerruleExprPool* pool, int32_t op, const FerruleExpr* a, const FerruleExpr* b, const FerruleExpr* c) {
-    return orNull([&] { return static_cast<ExprPool*>(pool)->fold(op, a, b, c); });
+    auto& self = *static_cast<ExprPool*>(pool);
+    return orNull(self.lackedMemory_, [&] { return self.fold(op, a, b, c); });
   };
 }
 
 void ExprPool::clear() {
+  lackedMemory_ = false;
   formulas_.clear();
   std::ranges::fill(table_, nullptr);
 }

@@ -17,7 +17,7 @@ template <class... Args>
 }
 
 /// Throws the exception that is being handled again, as an `Error` that starts with `context`. One that was no `Error`
-/// gets `code`. A failed allocation passes through.
+/// gets `code`. A failed allocation, an interruption and a thread's cancellation pass through.
 [[noreturn, gnu::cold]] FERRULE_API void rethrowWith(ErrorCode code, const std::string& context);
 
 }  // namespace ferrule::detail

@@ -4,11 +4,13 @@
 #include <memory>
 #include <mutex>
 
+#include "core/fork.hpp"
+
 namespace ferrule {
 namespace {
 
 struct LoggerSlot {
-  std::mutex mutex;
+  detail::ForkSafe<std::mutex> mutex;
   std::shared_ptr<const Logger> logger;
 };
 

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <vector>
 
+#include "core/fork.hpp"
+
 namespace ferrule::detail {
 
 /// Lends objects to concurrent callers, and keeps them for later ones. Thread-safe.
@@ -24,7 +26,8 @@ class Pool {
   std::unique_ptr<T, GiveBack> borrow(const Args&... args) {
     std::unique_lock lock(mutex_);
     if (idle_.empty()) {
-      idle_.reserve(++made_);  // Giving back then cannot fail.
+      idle_.reserve(made_ + 1);  // Giving back then cannot fail.
+      ++made_;
       lock.unlock();
       return {new T(args...), {this}};
     }
@@ -34,7 +37,7 @@ class Pool {
   }
 
  private:
-  std::mutex mutex_;
+  ForkSafe<std::mutex> mutex_;
   std::vector<std::unique_ptr<T>> idle_;
   size_t made_ = 0;
 };

@@ -13,8 +13,10 @@
 #include <system_error>
 #include <vector>
 
+#include "core/exit.hpp"
 #include "core/fail.hpp"
 #include "core/files.hpp"
+#include "core/fork.hpp"
 
 namespace ferrule {
 namespace {
@@ -33,7 +35,7 @@ std::string spell(const fs::path& path, uint64_t variant) {
 uint64_t variantOf(const fs::path& path) {
   struct stat status{};
   stat(path.c_str(), &status);
-  static std::mutex mutex;
+  static auto& mutex = *new detail::ForkSafe<std::mutex>;
   static auto& seen = *new std::map<fs::path, std::vector<std::pair<dev_t, ino_t>>>;
   const std::scoped_lock lock(mutex);
   auto& files = seen[path];
@@ -57,14 +59,18 @@ void requireWholeElf(detail::ByteView start, uint64_t size) {
 }  // namespace
 
 SharedObject::SharedObject(const std::string& name, int flags) {
+  const detail::ExitGuard guard;
   void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | flags);
   if (handle == nullptr) fail(ErrorCode::kPlugin, "{}", dlerror());
-  handle_ = {handle, dlclose};
+  handle_ = {handle, [](void* opened) {
+               const detail::ExitGuard closing;
+               dlclose(opened);
+             }};
 }
 
 SharedObject SharedObject::fromFile(const fs::path& path) {
   const detail::InputFile file(path);
-  requireWholeElf(file.read(0, std::min<uint64_t>(file.size(), sizeof(ElfW(Ehdr)))).view(), file.size());
+  requireWholeElf(file.readStart(sizeof(ElfW(Ehdr))).view(), file.size());
   const fs::path absolute = fs::absolute(path);
   return {spell(absolute, variantOf(absolute)), 0};
 }

@@ -1,6 +1,5 @@
 #include <ferrule/tensor.hpp>
 
-#include <cstdlib>
 #include <new>
 
 #include "core/fail.hpp"
@@ -37,9 +36,9 @@ std::shared_ptr<void> allocateOnHost(size_t bytes) {
   // glibc's aligned allocations fragment its heap, and large ones then fault their pages in on every run.
   constexpr size_t kAlignment = 64;
   size_t room = bytes + kAlignment;
-  void* block = room > bytes ? std::malloc(room) : nullptr;
-  if (block == nullptr) throw std::bad_alloc();
-  std::shared_ptr<void> owner(block, std::free);
+  if (room < bytes) throw std::bad_alloc();
+  void* block = ::operator new(room);
+  std::shared_ptr<void> owner(block, [](void* held) { ::operator delete(held); });
   return {std::move(owner), std::align(kAlignment, bytes, block, room)};
 }
 

@@ -4,6 +4,7 @@
 
 #include <ferrule/registry.hpp>
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -33,10 +34,11 @@ class Guest : public FerruleGuest {
   std::shared_ptr<Pool<Caller>> callers_;
 };
 
-/// A part of a model, loaded into its delegate. Thread-safe.
+/// A part of a model, loaded into its delegate. Thread-safe. An instance's threads and locks do not survive `fork`, so
+/// a child never touches its parent's, and makes its own at its first run.
 class BoundDelegate {
  public:
-  /// Fills the guests into `part`. `weights` owns the memory of the part's weights.
+  /// Fills the guests into `part`. `weights` owns the memory of the part's model and weights.
   BoundDelegate(CreatorHandle creator, FerrulePart part, std::vector<std::unique_ptr<Guest>> guests,
                 std::shared_ptr<void> weights);
   ~BoundDelegate();
@@ -49,11 +51,18 @@ class BoundDelegate {
   std::shared_ptr<void> adopt(FerruleResult& result) const;
 
  private:
+  struct KeptPart;
+
+  void create() const;
+
   CreatorHandle creator_;
   HostServices host_;
   std::vector<std::unique_ptr<Guest>> guests_;
   std::shared_ptr<void> weights_;
-  void* self_ = nullptr;
+  std::unique_ptr<const KeptPart> part_;
+  mutable ForkSafe<std::mutex> renewal_;
+  mutable void* self_ = nullptr;
+  mutable std::atomic<uint32_t> forks_ = 0;  ///< When `self_` was made.
 };
 
 }  // namespace ferrule::detail

@@ -119,6 +119,7 @@ void DefinitionBuilder::begin(std::span<const InputSignature> inputs, std::span<
 }
 
 Definition& DefinitionBuilder::finish(FerruleStatus status) {
+  if (exprs_.lackedMemory()) throw std::bad_alloc();
   if (firstError_) std::rethrow_exception(firstError_);
   if (status != nullptr) fail(ErrorCode::kInvalidArgument, "{}", status);
   if (signature_.size() > counts_.inputs)

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/exit.hpp"
 #include "core/fail.hpp"
 #include "engine/loaded_engine.hpp"
 
@@ -42,6 +43,7 @@ NamedTensors runByName(const detail::LoadedEngine& engine, detail::Runner& runne
 
 template <class Read>
 Engine loadFrom(const std::string& name, const LoadOptions& options, const Read& read) {
+  const detail::ExitGuard guard;
   return recording(options.runtime.registry, [&] {
     try {
       auto file = std::make_shared<const detail::EngineFile>(read());

@@ -1,5 +1,7 @@
 #include "engine/instance.hpp"
 
+#include <ferrule/interrupt.hpp>
+
 #include <algorithm>
 #include <array>
 
@@ -94,6 +96,7 @@ Definition Instance::define(std::span<const InputSignature> inputs) const {
 }
 
 Definition& Instance::define(std::span<const InputSignature> inputs, DefinitionBuilder& builder) const {
+  Interrupter::check();
   builder.begin(inputs, constants_);
   Definition& definition = builder.finish(creator_->abi->op->define(self_, &builder));
   definition.uris = creator_->uris;

@@ -106,13 +106,9 @@ class Operator::State {
 
   /// For the device that `placed` is on.
   Variant& variantFor(std::span<const Tensor> inputs, const Tensor& placed) {
-    const std::scoped_lock lock(mutex_);
-    for (Variant& variant : variants_) {
-      if ((placed.onHost() ? !variant.program->usesDevice() : detail::isOn(placed, *variant.program->device)) &&
-          std::ranges::equal(variant.signature, inputs, {}, {}, detail::signatureOf)) {
-        return variant;
-      }
-    }
+    if (Variant* known = findVariant(inputs, placed)) return *known;
+    const std::scoped_lock making(making_);
+    if (Variant* known = findVariant(inputs, placed)) return *known;
     std::list<Variant> added(1);
     Variant& variant = added.front();
     std::ranges::transform(inputs, std::back_inserter(variant.signature), detail::signatureOf);
@@ -123,11 +119,23 @@ class Operator::State {
       if (variants_.empty()) instance_->prepare(op->plan().inputs.size());
       variant.program = detail::Program::single(op, {}, threads_);
     });
+    const std::scoped_lock lock(mutex_);
     variants_.splice(variants_.end(), added);
     return variant;
   }
 
  private:
+  Variant* findVariant(std::span<const Tensor> inputs, const Tensor& placed) {
+    const std::scoped_lock lock(mutex_);
+    for (Variant& variant : variants_) {
+      if ((placed.onHost() ? !variant.program->usesDevice() : detail::isOn(placed, *variant.program->device)) &&
+          std::ranges::equal(variant.signature, inputs, {}, {}, detail::signatureOf)) {
+        return &variant;
+      }
+    }
+    return nullptr;
+  }
+
   template <class Body>
   void labelled(const Body& body) const try {
     body();
@@ -140,7 +148,8 @@ class Operator::State {
   std::string tactic_;
   int threads_;
   std::shared_ptr<detail::Instance> instance_;
-  std::mutex mutex_;
+  std::mutex making_;  ///< Held while the operator's own code runs, which may wait for anything.
+  detail::ForkSafe<std::mutex> mutex_;
   std::list<Variant> variants_;
 };
 

@@ -1,5 +1,6 @@
 #include "engine/runner.hpp"
 
+#include <ferrule/interrupt.hpp>
 #include <ferrule/log.hpp>
 #include <ferrule/status.hpp>
 #include <ferrule/transport.hpp>
@@ -76,6 +77,7 @@ void Runner::run(std::span<const Tensor> inputs, Destination& destination, const
 void Runner::execute(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads) {
   for (const Instruction& instruction : program_.schedule.instructions) {
     if (instruction.kind == Kind::kStep) {
+      Interrupter::check();
       nodes_[instruction.index] ? runOperator(instruction, destination, threads)
                                 : runDelegate(instruction, destination);
       continue;

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <thread>
 
+#include "core/fork.hpp"
+
 namespace ferrule::detail {
 namespace {
 
@@ -18,18 +20,16 @@ struct alignas(128) Stripe {
 std::array<Stripe, 64> stripes;
 std::atomic<uint32_t> phase;
 std::atomic<uint32_t> threadsSeen;
-std::mutex writerMutex;
+ForkSafe<std::mutex> writerMutex;
 
 void forgetParentsReaders() noexcept {
   for (Stripe& stripe : stripes) {
     for (auto& count : stripe.readers) count = 0;
   }
-  writerMutex.unlock();
 }
 
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function.
-[[maybe_unused]] const int kForkHandlers =
-    pthread_atfork([] { writerMutex.lock(); }, [] { writerMutex.unlock(); }, forgetParentsReaders);
+[[maybe_unused]] const int kForkHandlers = pthread_atfork(nullptr, nullptr, forgetParentsReaders);
 
 }  // namespace
 

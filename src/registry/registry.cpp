@@ -9,6 +9,7 @@
 
 #include "core/fail.hpp"
 #include "core/files.hpp"
+#include "core/fork.hpp"
 #include "registry/creator.hpp"
 #include "registry/creator_table.hpp"
 #include "registry/resources.hpp"
@@ -54,10 +55,10 @@ struct PluginRegistry::State {
 
   const PluginRegistry* parent = nullptr;
   std::atomic<bool> searchParent = true;
-  std::mutex mutex;
+  detail::ForkSafe<std::mutex> mutex;
   detail::CreatorTable table;
   Libraries libraries;
-  std::mutex recorderMutex;
+  detail::ForkSafe<std::mutex> recorderMutex;
   std::atomic<ErrorRecorder*> recorder = nullptr;
 };
 

@@ -1,5 +1,6 @@
 #include "registry/resources.hpp"
 
+#include <ferrule/interrupt.hpp>
 #include <ferrule/log.hpp>
 #include <ferrule/registry.hpp>
 #include <ferrule/status.hpp>
@@ -7,6 +8,7 @@
 #include <map>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "registry/creator.hpp"
 
 namespace ferrule {
@@ -21,8 +23,8 @@ struct SharedResource {
 
 struct ResourceTable {
   /// Recursive, because one resource's `clone` or `release` may use another. It guards each HostServices' keys too.
-  std::recursive_mutex mutex;
-  std::map<std::string, SharedResource> byKey;
+  ForkSafe<std::recursive_mutex> mutex;
+  std::map<std::string, SharedResource, std::less<>> byKey;
 };
 
 ResourceTable& resourceTable() {
@@ -58,7 +60,7 @@ FerruleResource* acquireResource(const char* key, const FerruleResource* resourc
 }
 
 int32_t releaseResource(const char* key) {
-  const std::string name(checkedName(key, "a resource's key"));
+  const std::string_view name = checkedName(key, "a resource's key");
   auto& [mutex, byKey] = resourceTable();
   const std::scoped_lock lock(mutex);
   const auto entry = byKey.find(name);
@@ -85,6 +87,9 @@ HostServices::HostServices(const SharedObject* code) : FerruleHost{FERRULE_ABI_V
     logFailure([&] { result = static_cast<const HostServices*>(host)->release(key); });
     return result;
   };
+  onInterrupt = [](const FerruleHost* /*host*/, void (*stop)(void*), void* user) -> int32_t {
+    return Interrupter::watch(stop, user) ? 1 : 0;
+  };
 }
 
 HostServices::~HostServices() {
@@ -93,8 +98,10 @@ HostServices::~HostServices() {
 
 FerruleResource* HostServices::acquire(const char* key, const FerruleResource* resource) const {
   const std::scoped_lock lock(resourceTable().mutex);
+  // The note comes first, so that a failed allocation leaves nothing acquired.
+  auto note = decltype(held_){std::string(checkedName(key, "a resource's key"))};
   FerruleResource* clone = detail::acquireResource(key, resource, code_);
-  held_.emplace(key);
+  held_.merge(note);
   return clone;
 }
 

@@ -19,7 +19,7 @@ struct Interop {
 
 /// Apart from the table of schemes, because the installed transports declare while that is being made.
 struct Declarations {
-  std::mutex mutex;
+  detail::ForkSafe<std::mutex> mutex;
   /// By id, kind and URI. "SCHEME://*" sorts before that scheme's numbered devices, which thus override it.
   std::map<std::tuple<std::string, PluginKind, std::string>, PluginSupport> support;
   std::map<std::string, std::string> backends;

@@ -1,9 +1,8 @@
-#include <pthread.h>
 #include <ferrule/log.hpp>
 #include <ferrule/shared_object.hpp>
+#include <ferrule/status.hpp>
 
 #include <algorithm>
-#include <atomic>
 #include <cctype>
 
 #include "core/fail.hpp"
@@ -15,11 +14,6 @@ namespace detail {
 namespace {
 
 using transport::TransportPlugin;
-
-std::atomic<uint32_t> forks = 0;
-
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function.
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 
 std::unique_ptr<TransportPlugin> openPlugin(const std::filesystem::path& path) try {
   const SharedObject checked = SharedObject::fromFile(path);
@@ -59,15 +53,11 @@ struct SchemeTable {
     entry->second.plugin().declare();
   }
 
-  std::mutex mutex;
+  ForkSafe<std::mutex> mutex;
   std::map<std::string, Scheme> schemes;
 };
 
 }  // namespace
-
-uint32_t forkCount() {
-  return forks.load(std::memory_order_relaxed);
-}
 
 void requireNoForkSince(uint32_t earlier, const transport::TransportInfo& info) {
   if (earlier == forkCount() || info.device.device_type == kDLCPU) return;
@@ -79,11 +69,14 @@ void requireNoForkSince(uint32_t earlier, const transport::TransportInfo& info) 
 
 std::deque<Endpoint>& Scheme::endpoints() {
   std::call_once(discovered_, [this] {
+    endpoints_.clear();
     try {
       for (transport::TransportInfo& info : plugin_->discover()) endpoints_.emplace_back(*plugin_, std::move(info));
       if (endpoints_.empty()) absence_ = "its driver offers no device";
-    } catch (const std::exception& error) {
-      absence_ = error.what();
+    } catch (const std::bad_alloc&) {
+      throw;  // That says nothing of the driver, so the next call asks again.
+    } catch (...) {
+      absence_ = catchStatus([] { throw; });
     }
   });
   return endpoints_;

@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "core/fork.hpp"
+
 namespace ferrule::detail {
 
-/// How many times `fork` has made this process or its ancestors.
-uint32_t forkCount();
 void requireNoForkSince(uint32_t earlier, const transport::TransportInfo& info);
 
 /// One URI.
@@ -28,7 +28,7 @@ struct Endpoint {
   std::recursive_mutex contextMutex;
   std::map<transport::NativeHandleType, std::shared_ptr<void>> handles;  ///< Guarded by `contextMutex`.
   /// Changed under both, so that finding an open device waits for nobody's use of the context.
-  std::mutex deviceMutex;
+  ForkSafe<std::mutex> deviceMutex;
   std::shared_ptr<transport::Device> device;
 };
 

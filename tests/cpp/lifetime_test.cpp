@@ -72,12 +72,10 @@ TEST(Lifetime, ALibraryThatWasRebuiltAtTheSamePathIsTheNewOne) {
 }
 
 TEST(Lifetime, ARunAtASeenShapeWithItsBuffersAllocatesNothing) {
-  const size_t atStart = allocationCount();
   Context context =
       buildGraph(R"((float[1, N, 4] boxes, float[1, 2, N] scores) => (int64[K, 3] kept, float[1, 2, N] more)
     <int64 most = {5}> { t = c.AddBias(scores) more = zoo.Increment(t) kept = NonMaxSuppression(boxes, t, most) })")
           .context();
-  if (allocationCount() == atStart) GTEST_SKIP() << "a sanitizer has replaced operator new";
   const auto tensorsAt = [](int64_t count) {
     return std::vector{tensorOf(std::vector<float>(count * 4), {1, count, 4}),
                        tensorOf(std::vector<float>(count * 2), {1, 2, count}), Tensor::empty(DataType::kInt64, {10, 3}),

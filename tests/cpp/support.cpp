@@ -6,28 +6,6 @@
 
 #include <cstdlib>
 #include <fstream>
-#include <new>
-
-namespace {
-thread_local size_t allocations = 0;
-}
-
-// A sanitizer brings its own, and checks that they pair up.
-#ifndef __SANITIZE_ADDRESS__
-void* operator new(size_t bytes) {
-  ++allocations;
-  if (void* memory = std::malloc(bytes)) return memory;
-  throw std::bad_alloc();
-}
-
-void operator delete(void* memory) noexcept {
-  std::free(memory);
-}
-
-void operator delete(void* memory, size_t /*bytes*/) noexcept {
-  std::free(memory);
-}
-#endif
 
 namespace ferrule::test {
 namespace {
@@ -41,8 +19,18 @@ struct ExampleTransport : testing::Environment {
 
 }  // namespace
 
-size_t allocationCount() {
-  return allocations;
+TemporaryFolder::TemporaryFolder() {
+  std::string name = std::filesystem::temp_directory_path() / "ferrule test é XXXXXX";
+  path = mkdtemp(name.data());
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  remove_all(path, ignored);
+}
+
+size_t entryCount(const std::filesystem::path& folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
 }
 
 std::filesystem::path library(const std::string& name) {
@@ -94,10 +82,3 @@ void findDevice(const std::string& scheme, std::string& uri) {
 }
 
 }  // namespace ferrule::test
-
-#ifdef __SANITIZE_ADDRESS__
-/// ONNX Runtime's probe of the processor loses 32 bytes, once.
-extern "C" FERRULE_API const char* __lsan_default_suppressions() {
-  return "leak:cpuinfo_x86_linux_init";
-}
-#endif

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "allocations.hpp"
+
 namespace ferrule::test {
 
 using testing::AllOf;
@@ -16,6 +18,12 @@ using testing::ElementsAre;
 using testing::ElementsAreArray;
 using testing::HasSubstr;
 using testing::IsEmpty;
+
+#ifdef __SANITIZE_THREAD__
+inline constexpr bool kHasThreadSanitizer = true;
+#else
+inline constexpr bool kHasThreadSanitizer = false;
+#endif
 
 /// The test plugin `libNAME.so`.
 std::filesystem::path library(const std::string& name);
@@ -28,8 +36,20 @@ Engine buildGraph(const std::string& graph, BuildOptions options = {});
 /// The message of the `Error` that `body` must throw with `code`.
 std::string errorOf(ErrorCode code, const std::function<void()>& body);
 
-/// How often the calling thread has called `operator new`.
-size_t allocationCount();
+struct TemporaryFolder {
+  TemporaryFolder();
+  ~TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  std::filesystem::path path;
+};
+
+size_t entryCount(const std::filesystem::path& folder);
+
+inline size_t descriptorCount() {
+  return entryCount("/proc/self/fd");
+}
 
 template <class T>
 Tensor tensorOf(const std::vector<T>& values, const Shape& shape) {

@@ -42,26 +42,27 @@ def test_loading_never_looks_for_the_library_that_the_file_names(monkeypatch):
     assert os.fsencode(PLAIN.parent) not in engine
 
 
-@pytest.mark.parametrize("absolute", [False, True])
-def test_loading_never_opens_weights_that_the_file_names(tmp_path, monkeypatch, absolute):
+@pytest.mark.parametrize("place", ["relative", "absolute", "memory"])
+def test_loading_never_reads_weights_from_where_the_file_says(tmp_path, monkeypatch, place):
     monkeypatch.chdir(tmp_path)
     weights = np.ones(20000, np.float32)
-    location = str(tmp_path / "engine").encode() if absolute else b"engine"
     weights.tofile(tmp_path / "engine")
-    # An initializer that is small enough to stay in the ONNX is swapped for one of the same length that names a file.
+    location = {"relative": "engine", "absolute": str(tmp_path / "engine"), "memory": "*/_ORT_MEM_ADDR_/*"}[place]
+    # An initializer that is small enough to stay in the ONNX is swapped for one of the same length that names a place.
     proto = model("(float[100] x) => (float[100] y) { y = Add(x, w) }", w=weights[:100])
+    engine = bytes(ferrule.build(proto))
     inline = proto.graph.initializer[0]
     original = inline.SerializeToString()
     inline.ClearField("raw_data")
     inline.data_location = inline.EXTERNAL
     inline.external_data.add(key="location", value=location)
+    inline.external_data.add(key="offset", value=str(weights.ctypes.data if place == "memory" else 0))
     inline.external_data.add(key="length", value="400")
     while inline.ByteSize() < len(original):
         inline.doc_string += " "
-    engine = bytes(ferrule.build(model("(float[100] x) => (float[100] y) { y = Add(x, w) }", w=weights[:100])))
     assert original in engine
     assert inline.ByteSize() == len(original)
-    with pytest.raises(ferrule.Error, match="delegate onnxruntime"):
+    with pytest.raises(ferrule.Error, match="an address in memory" if place == "memory" else "delegate onnxruntime"):
         ferrule.load(with_right_checksum(engine.replace(original, inline.SerializeToString())))
 
 

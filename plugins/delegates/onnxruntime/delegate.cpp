@@ -5,6 +5,7 @@
 #include <ferrule/status.hpp>
 
 #include <array>
+#include <cstring>
 #include <deque>
 #include <memory_resource>
 #include <span>
@@ -69,10 +70,47 @@ OpSpec specOf(const FerruleGuest& guest, int32_t threads) {
   return spec;
 }
 
+/// The options of one run. Where the user can interrupt it they are its own, since they carry the order to stop.
+class RunOptions {
+ public:
+  RunOptions(const FerruleHost& host, const Runtime& runtime) : host_(host), runtime_(runtime) {
+    if (host.onInterrupt(&host, nullptr, nullptr) == 0) return;
+    const OrtApi& api = *runtime.api;
+    own_ = create(api, api.ReleaseRunOptions, api.CreateRunOptions);
+    check(api, api.RunOptionsSetRunLogSeverityLevel(own_.get(), kLogLevel));
+    const auto stop = [](void* user) {
+      const auto& self = *static_cast<RunOptions*>(user);
+      succeeds(*self.runtime_.api, self.runtime_.api->RunOptionsSetTerminate(self.own_.get()));
+    };
+    host.onInterrupt(&host, stop, this);
+  }
+
+  ~RunOptions() {
+    if (own_) host_.onInterrupt(&host_, nullptr, nullptr);
+  }
+  RunOptions(const RunOptions&) = delete;
+  RunOptions& operator=(const RunOptions&) = delete;
+
+  const OrtRunOptions* get() const { return own_ ? own_.get() : runtime_.quietRun; }
+
+ private:
+  const FerruleHost& host_;
+  const Runtime& runtime_;
+  Owned<OrtRunOptions> own_{nullptr, nullptr};
+};
+
+/// ONNX Runtime takes external data whose location has this mark to lie at the address that its offset gives.
+void requireNoAddresses(const FerrulePart& part) {
+  constexpr std::string_view kMark = "_MEM_ADDR_";
+  if (memmem(part.model, part.modelSize, kMark.data(), kMark.size()) != nullptr)
+    throw std::runtime_error("the model has _MEM_ADDR_ in it, with which a tensor could name an address in memory");
+}
+
 class Session {
  public:
-  explicit Session(const FerrulePart& part)
-      : runtime_(Runtime::open(part.runtime)),
+  Session(const FerruleHost& host, const FerrulePart& part)
+      : host_(host),
+        runtime_(Runtime::open(part.runtime)),
         api_(*runtime_.api),
         inputs_(part.inputNames, part.inputCount),
         outputs_(part.outputNames, part.outputCount),
@@ -91,7 +129,8 @@ class Session {
       if (given.data != nullptr)
         fetches[i] = wrap(given.data, fromOnnx(given.type), {given.shape, given.shape + given.rank});
     }
-    check(api_, api_.Run(session_.get(), runtime_.quietRun, inputs_.data(), feeds.data(), feeds.size(), outputs_.data(),
+    const RunOptions options(host_, runtime_);
+    check(api_, api_.Run(session_.get(), options.get(), inputs_.data(), feeds.data(), feeds.size(), outputs_.data(),
                          fetches.size(), fetches.data()));
     for (size_t i = 0; i < fetches.size(); ++i) {
       if (results[i].data != nullptr) continue;
@@ -115,6 +154,7 @@ class Session {
   }
 
   Owned<OrtSession> open(const FerrulePart& part) try {
+    requireNoAddresses(part);
     const auto options = create(api_, api_.ReleaseSessionOptions, api_.CreateSessionOptions);
     const auto set = [&](const char* key, const char* value) {
       check(api_, api_.AddSessionConfigEntry(options.get(), key, value));
@@ -154,6 +194,7 @@ class Session {
         "\n  export the model with an older opset, or name a newer library with --onnxruntime (onnxruntime=PATH)");
   }
 
+  const FerruleHost& host_;
   Runtime& runtime_;
   const OrtApi& api_;
   Names inputs_;
@@ -165,8 +206,8 @@ class Session {
 };
 
 constexpr FerruleDelegate kDelegate{
-    [](const FerruleHost* /*host*/, const FerrulePart* part, void** instance) {
-      return catchStatus([&] { *instance = new Session(*part); });
+    [](const FerruleHost* host, const FerrulePart* part, void** instance) {
+      return catchStatus([&] { *instance = new Session(*host, *part); });
     },
     [](void* instance) { delete static_cast<Session*>(instance); },
     [](const void* instance, const DLTensor* inputs, FerruleResult* outputs) {

@@ -3,11 +3,12 @@
 #include <hwy/cache_control.h>
 #include <pthread.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -42,9 +43,7 @@ class ThreadPool {
  public:
   void run(Job& job) {
     std::unique_lock lock = acquire();
-    grow(job.count - 1);
-    jobs_.push_back(&job);
-    hasJobs_ = true;
+    post(job);
     const int32_t wake = std::min(sleepers_, job.count - 1);
     lock.unlock();
     for (int32_t i = 0; i < wake; ++i) jobPosted_.notify_one();
@@ -72,11 +71,13 @@ class ThreadPool {
     hasJobs_ = !jobs_.empty();
   }
 
-  void grow(int32_t wanted) {
+  void post(Job& job) {
     try {
-      for (; threads_ < wanted; ++threads_) std::thread([this] { serve(); }).detach();
-    } catch (const std::system_error&) {
-      return;  // The callers do the work of threads that the system will not give.
+      jobs_.push_back(&job);
+      hasJobs_ = true;
+      for (; threads_ < job.count - 1; ++threads_) std::thread([this] { serve(); }).detach();
+    } catch (const std::exception&) {
+      return;  // The caller does the work of threads that the system has no room for.
     }
   }
 
@@ -116,16 +117,17 @@ class ThreadPool {
 
 /// Never destroyed: its threads outlive `main`, and after `fork` its mutex may belong to a thread that is gone.
 ThreadPool& pool() {
+  alignas(ThreadPool) static std::array<std::byte, sizeof(ThreadPool)> room;
   static ThreadPool* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new ThreadPool; });
-    return new ThreadPool;
+    pthread_atfork(nullptr, nullptr, [] { current = new (room.data()) ThreadPool; });
+    return new (room.data()) ThreadPool;
   }();
   return *current;
 }
 
 }  // namespace
 
-void runOnPool(int32_t count, void (*work)(void* user, size_t worker), void* user) {
+void runOnPool(int32_t count, void (*work)(void* user, size_t worker), void* user) noexcept {
   Job job{work, user, count};
   if (count > 1) pool().run(job);
   if (count == 1) work(user, 0);
