@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ferrule import _core
-from ferrule._arguments import fields_of, ranges_of, runtime_options, source_of
+from ferrule._arguments import fields_of, paths_of, ranges_of, runtime_options, source_of
+from ferrule._pickling import remember_settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,9 +38,11 @@ def build(
 
     given: Any = target if isinstance(target, list | tuple) else [target]
     targets = [Target(each)._native for each in given]
+    plugins = paths_of(plugins)
     runtime = runtime_options(plugins, threads, onnxruntime)
     source = source_of(model, "a model")
-    return _builder.build(source, runtime, targets, ranges_of(shapes), bool(fallback), bool(embed_plugins))
+    built = _builder.build(source, runtime, targets, ranges_of(shapes), bool(fallback), bool(embed_plugins))
+    return remember_settings(built, plugins, threads, onnxruntime)
 
 
 def export(engine: _core.Engine | Path | bytes, folder: Path, *, name: str = "", target: str = "") -> dict[str, Any]:
@@ -66,8 +69,10 @@ def load(
 
     The file is data: its own libraries, kernels and formulas are used only with `allow_code`.
     """
+    plugins = paths_of(plugins)
     runtime = runtime_options(plugins, threads, onnxruntime)
-    return _core.load(source_of(engine, "an engine"), runtime, device or "", allow_code)
+    loaded = _core.load(source_of(engine, "an engine"), runtime, device or "", allow_code)
+    return remember_settings(loaded, plugins, threads, onnxruntime, device, allow_code)
 
 
 def op(
