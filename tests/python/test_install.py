@@ -66,7 +66,7 @@ def test_another_protobuf_in_the_process_is_never_called(prefix, plugin, tmp_pat
 
 
 def test_each_bundled_library_has_its_licence(prefix):
-    packages = {"absl": "libabseil", "turbojpeg": "libjpeg", "utf8": "libprotobuf", "z": "libzlib"}
+    packages = {"absl": "libabseil", "utf8": "libprotobuf", "z": "libzlib"}
     licences = [path.name for path in (prefix / "share/ferrule/licenses").iterdir() if any(path.iterdir())]
     names = {re.match(r"libferrule-([a-z]+8?)", path.name)[1] for path in prefix.rglob("libferrule-*")}
     assert {"absl", "protobuf"} <= names
