@@ -1,12 +1,12 @@
 # The last step of an installation, which makes it whole and relocatable.
 #
 # The libraries that it needs and the system lacks are copied into lib/ferrule/bundled. Each gets a private name, and so
-# does each of its symbols: another protobuf or libonnx in the process, even a global one, never meets ours.
+# do the symbols of protobuf and libonnx: others of those in the process, even global ones, never meet ours.
 # Package.cmake sets PATCHELF, CMAKE_NM, CMAKE_OBJDUMP, libstdcxx, symbol_map, conda_prefix and packages.
 
 cmake_policy(VERSION 3.28...4.4)
 cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX NORMALIZE OUTPUT_VARIABLE prefix)
-set(prefix $ENV{DESTDIR}${prefix})
+string(REGEX REPLACE "/$" "" prefix $ENV{DESTDIR}${prefix})
 set(bundled ${prefix}/lib/ferrule/bundled)
 
 function(patch)
@@ -54,13 +54,10 @@ foreach(path IN LISTS needed)
   list(APPEND CMAKE_INSTALL_MANIFEST_FILES ${CMAKE_INSTALL_PREFIX}/${installed})
 endforeach()
 
-if(copies)
-  message(STATUS "Bundling: ${bundled}")
-  patch(${new_names} ${own} ${copies})
-
-  # libexif keeps its symbols, since its licence lets a user replace it. So does what libstdc++ defines too.
-  set(renamed ${copies})
-  list(FILTER renamed EXCLUDE REGEX "-exif[^/]*$")
+# These keep tables of the whole process, and share a symbol even between releases that do not agree on it.
+set(renamed ${copies})
+list(FILTER renamed INCLUDE REGEX "/libferrule-(absl|onnx|protobuf|utf8)[^/]*$")
+if(renamed)
   symbols_of(symbols ${renamed})
   symbols_of(standard ${libstdcxx})
   list(REMOVE_DUPLICATES symbols)
@@ -74,15 +71,18 @@ endif()
 # Else a library that is loaded later, and needs its own ONNX Runtime, would be given this one.
 patch(--set-soname libferrule-onnxruntime.so.1 ${prefix}/lib/ferrule/libonnxruntime.so.1)
 
-# The compiler adds its own folders to each search path. Only the relative ones stay.
+# The compiler adds its own folders to each search path. Of what was there, only the way to NVRTC's wheel stays.
 foreach(path IN LISTS own copies)
   execute_process(COMMAND ${PATCHELF} --print-rpath ${path} OUTPUT_VARIABLE folders COMMAND_ERROR_IS_FATAL ANY)
-  string(REGEX MATCHALL "\\$ORIGIN/\\.\\./[^:\n]*" folders "${folders}")
+  string(REGEX MATCHALL "\\$ORIGIN/[^:\n]*nvidia[^:\n]*" folders "${folders}")
   cmake_path(GET path PARENT_PATH here)
-  file(RELATIVE_PATH up ${here} ${prefix}/lib)
-  list(APPEND folders $ORIGIN/./${up} $ORIGIN/./${up}/ferrule/bundled)
+  foreach(folder ${prefix}/lib ${bundled})
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${here})
+    list(APPEND folders $ORIGIN/${folder})
+  endforeach()
   list(JOIN folders ":" folders)
-  patch(--set-rpath ${folders} ${path})
+  # An RPATH, unlike a RUNPATH, leaves the program's own in force, through which conda's Python gives its libstdc++.
+  patch(--force-rpath --set-rpath ${folders} ${new_names} ${path})
 endforeach()
 
 # conda keeps each package's licences in its cache.

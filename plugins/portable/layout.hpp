@@ -153,7 +153,7 @@ struct Concat : Portable {
       }
       dims[joined] = dims[joined] + part.dim(joined);
     }
-    op.require(less(productOf(op, dims), INT32_MAX), "its output must have fewer than 2^31 elements");
+    requireIndexable(op, productOf(op, dims));
     const Output y = op.output("y", kFloat32, dims);
     const Expr inner = productOf(op, std::span(dims).subspan(joined + 1));
     op.kernels(kLayoutKernels);

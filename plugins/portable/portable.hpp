@@ -34,17 +34,21 @@ inline int axisOf(int64_t axis, int rank, int end = -1) {
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
-/// Launches a thread for each of `count` items; the kernel's first parameter is their number. The kernels index with
-/// 32 bits, which a microcontroller does in one instruction.
-inline void launchEach(Definition& op, const char* kernel, Expr count, std::vector<Arg> args) {
+/// The kernels index with 32 bits, which a microcontroller does in one instruction.
+inline void requireIndexable(Definition& op, Expr count) {
   op.require(less(count, INT32_MAX - 64), "a tensor must have fewer than 2^31 elements");
+}
+
+/// Launches a thread for each of `count` items; the kernel's first parameter is their number.
+inline void launchEach(Definition& op, const char* kernel, Expr count, std::vector<Arg> args) {
+  requireIndexable(op, count);
   args.insert(args.begin(), Arg::int32(count));
   op.launch(kernel, {.grid = {ceilDiv(count, 64)}, .block = {64}}, args);
 }
 
 inline Input floatInput(Definition& op, const char* name, InputOptions options = {}) {
   const Input input = op.input(name, kFloat32, options);
-  if (input) op.require(less(input.count(), INT32_MAX - 64), "a tensor must have fewer than 2^31 elements");
+  if (input) requireIndexable(op, input.count());
   return input;
 }
 

@@ -64,7 +64,8 @@ std::string compilePlugin(const fs::path& folder, const fs::path& library, const
   const Toolchain toolchain{ProcessorTarget({})};
   const TemporaryFolder work;
   std::vector<Arguments> commands;
-  Arguments link{"-shared", "-Wl,--no-undefined", "-Xlinker", "--version-script=" + (work.path() / "exports").string()};
+  const fs::path exports = libraryFolder() / "cmake/Ferrule/plugin.map";
+  Arguments link{"-shared", "-Wl,--no-undefined", "-Xlinker", "--version-script=" + exports.string()};
   std::set<fs::path> read = sources;
   for (const fs::path& source : sources) {
     Arguments command =
@@ -90,7 +91,6 @@ std::string compilePlugin(const fs::path& folder, const fs::path& library, const
     fail(ErrorCode::kInvalidArgument, "the library would overwrite its source, {}", library.string());
   std::string printed = runAll(toolchain, commands);
 
-  writeFiles(work.path(), {{"exports", "{ global: ferrulePluginLibrary; local: *; };"}});
   link.insert(link.end(), flags.begin(), flags.end());
   if (!toolchain.isClang()) link.push_back(libraryFolder() / "libferrule_libstdcxx.a");
   link.insert(link.end(), {"-o", work.path() / "plugin.so"});

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import pytest
 from installed import MAIN_JOB, check_app, check_command, check_transport, outside, write_model
@@ -42,6 +43,13 @@ def test_it_names_no_folder_outside_itself(prefix):
     assert len(folders) > 10
     assert [each for each in ":".join(folders).split(":") if not each.startswith("$ORIGIN")] == []
     assert [path.name for path in prefix.rglob("*.cmake") if str(ROOT) in path.read_text()] == []
+
+
+def test_it_leaves_a_conda_python_its_own_libstdcxx(prefix):
+    """conda's PyTorch, imported later, would not run with the system's."""
+    script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print(open('/proc/self/maps').read())"
+    mapped = outside(sys.executable, "-c", script, prefix / "lib/libferrule_builder.so").stdout
+    assert f"{Path(sys.prefix).resolve()}/lib/libstdc++.so" in mapped
 
 
 def test_it_runs_with_the_libstdcxx_of_gcc_12(prefix, plugin):
