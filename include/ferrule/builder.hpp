@@ -26,7 +26,7 @@ struct BuildOptions {
   bool fallback = true;
   /// Whether to put the plugin libraries that the engine uses into its file.
   bool embedPlugins = false;
-  /// Once a build has taken two seconds, this is told what it is doing, at most twice a second. It may throw.
+  /// Is told, every two seconds and on a thread of its own, what the build is doing.
   std::function<void(std::string_view)> progress = {};
 };
 

@@ -7,6 +7,8 @@
 #include <array>
 #include <ranges>
 
+#include "builder/fusion.hpp"
+#include "builder/progress.hpp"
 #include "builder/target_writer.hpp"
 #include "core/fail.hpp"
 #include "engine/loaded_engine.hpp"
@@ -19,10 +21,10 @@ constexpr const char* kPluginHint = "\n  pass its library with --plugin (plugins
 
 class Builder {
  public:
-  Builder(pb::ModelProto proto, const std::optional<std::filesystem::path>& folder, const BuildOptions& options)
-      : options_(options),
+  Builder(pb::ModelProto proto, const ModelPath& path, const BuildOptions& options, Progress& progress)
+      : options_(options), progress_(progress),
         registry_(makeRegistry(options.runtime)),
-        model_(importModel(std::move(proto), folder, registry_->getVisibleCreators(CreatorKind::kOperator))) {
+        model_(importModel(std::move(proto), path, registry_->getVisibleCreators(CreatorKind::kOperator))) {
     applyShapeRanges(*model_.proto.mutable_graph(), options.shapes);
     auto delegates = registry_->getAllCreators(CreatorKind::kDelegate);
     if (delegates.empty()) delegates = registry_->getVisibleCreators(CreatorKind::kDelegate);
@@ -35,20 +37,25 @@ class Builder {
       if (std::find(options_.targets.begin(), target, *target) == target) targets.emplace_back(*target);
     }
     if (targets.empty()) fail(ErrorCode::kInvalidArgument, "there is no target to build for");
+    progress_.begin("matching nodes with operators");
+    replacePatterns(targets);
 
+    TacticChooser tactics(options_.runtime.threads);
     EngineWriter writer(model_, analysisFor(std::ranges::all_of(targets, &BuildTarget::isFreestanding)), options_);
     for (BuildTarget& target : targets) {
       try {
         const Analysis& analysis = analysisFor(target.isFreestanding());
-        writer.addTarget(TargetWriter(model_, analysis, writer, target, delegate_, options_.runtime.threads)
+        writer.addTarget(TargetWriter(model_, analysis, writer, target, delegate_, tactics, progress_)
                              .write(stagesFor(target)));
       } catch (...) {
         if (target.main().name() == "cpu://") throw;
         rethrowWith(ErrorCode::kInvalidModel, "for " + target.main().name());
       }
     }
+    progress_.begin("writing the engine");
     const auto engine = std::make_shared<LoadedEngine>(std::make_shared<const EngineFile>(writer.finish()), registry_);
 
+    progress_.begin("loading the engine");
     // Loading a target is the proof that its delegate and its kernels accept it.
     const format::EngineT& description = engine->file->description();
     const bool runsHere =
@@ -65,6 +72,24 @@ class Builder {
   }
 
  private:
+  /// Only where the operator takes its new node on every target: otherwise the model might not run at all.
+  void replacePatterns(std::vector<BuildTarget>& targets) {
+    const auto isTaken = [&](const std::string& node) {
+      return std::ranges::all_of(targets, [&](BuildTarget& target) {
+        const auto& matches = analysisFor(target.isFreestanding()).matches;
+        const auto match = matches.find(node);
+        return match == matches.end() || (runsOn(match->second, target.main().machine()) && match->second.isCertain());
+      });
+    };
+    Fuser fuser(registry_->getVisibleCreators(CreatorKind::kOperator));
+    while (std::optional<pb::ModelProto> other = fuser.fuse(model_)) {
+      model_.proto.Swap(&*other);
+      if (fuser.confirm(isTaken)) return;
+      model_.proto.Swap(&*other);
+      analyses_ = {};
+    }
+  }
+
   const Analysis& analysisFor(bool isFreestanding) {
     std::optional<Analysis>& analysis = analyses_[isFreestanding ? 1 : 0];
     if (!analysis) analysis = analyze(model_, *registry_, options_.shapes, isFreestanding);
@@ -145,6 +170,7 @@ class Builder {
   }
 
   const BuildOptions& options_;
+  Progress& progress_;
   std::shared_ptr<PluginRegistry> registry_;
   ImportedModel model_;
   std::array<std::optional<Analysis>, 2> analyses_;  ///< For targets with a delegate, and for the freestanding.
@@ -152,12 +178,13 @@ class Builder {
 };
 
 template <class Parse>
-Engine buildFrom(const std::string& name, const std::optional<std::filesystem::path>& folder,
+Engine buildFrom(const std::string& name, const ModelPath& path,
                  const BuildOptions& options, const Parse& parse) {
   return recording(options.runtime.registry, [&] {
     try {
-      pb::ModelProto proto = parse();
-      return Builder(std::move(proto), folder, options).build();
+      Progress progress(options.progress);
+      progress.begin("reading the model");
+      return Builder(parse(), path, options, progress).build();
     } catch (...) {
       rethrowWith(ErrorCode::kInvalidModel, "cannot build " + name);
     }
@@ -168,8 +195,8 @@ Engine buildFrom(const std::string& name, const std::optional<std::filesystem::p
 }  // namespace detail
 
 Engine build(const std::filesystem::path& model, const BuildOptions& options) {
-  return detail::buildFrom(model.string(), detail::folderOf(model), options,
-                           [&] { return detail::parseModel(detail::InputFile(model).readAll().view()); });
+  return detail::buildFrom(model.string(), model, options,
+                           [&] { return detail::readModel(model); });
 }
 
 Engine build(std::span<const std::byte> model, const BuildOptions& options) {

@@ -293,7 +293,7 @@ void appendNms(pb::ModelProto& model, const NmsOptions& options) {
 
 Model read(const std::filesystem::path& path) {
   return editModel(("read " + path.string()).c_str(), InputFile(path).readAll().view(), [&](pb::ModelProto& model) {
-    forEachTensor(model, true, [&](pb::TensorProto& tensor) { inlineExternalData(tensor, folderOf(path)); });
+    forEachTensor(model, true, [&](pb::TensorProto& tensor) { inlineExternalData(tensor, path); });
   });
 }
 

@@ -1,11 +1,10 @@
 #include "builder/import.hpp"
 
-#include <onnx/inliner/inliner.h>
-
 #include <algorithm>
 #include <queue>
 #include <unordered_map>
 
+#include "builder/functions.hpp"
 #include "core/fail.hpp"
 
 namespace ferrule::detail {
@@ -13,97 +12,6 @@ namespace {
 
 /// Smaller initializers stay in the ONNX, where shape inference can read them.
 constexpr size_t kExternalBytes = size_t{64} * 1024;
-
-/// libonnx's inliner forgets the defaults of a function's attributes. So each call gets a copy of its function, as an
-/// overload of its own, in which every reference to an attribute is resolved.
-class AttributeBinder {
- public:
-  AttributeBinder(pb::ModelProto& model, const std::vector<CreatorHandle>& operators) : model_(model) {
-    for (const pb::FunctionProto& function : model.functions()) {
-      if (newestCreator(operators, domainOf(function.domain()), function.name())) continue;
-      functions_[{function.domain(), function.name(), function.overload()}] = &function;
-    }
-  }
-
-  void bind(pb::NodeProto& call, int depth = 0) {
-    const auto found = functions_.find({call.domain(), call.op_type(), call.overload()});
-    if (found == functions_.end()) return;
-    if (depth == kDeepestCall) fail(ErrorCode::kInvalidModel, "its functions call each other more than {} deep", depth);
-    pb::FunctionProto& copy = *model_.add_functions() = *found->second;
-    copy.set_overload(copy.overload() + "#" + std::to_string(model_.functions_size()));
-    call.set_overload(copy.overload());
-
-    std::map<std::string, const pb::AttributeProto*> values;
-    for (const auto* attributes : {&copy.attribute_proto(), &call.attribute()}) {
-      for (const pb::AttributeProto& attribute : *attributes) values[attribute.name()] = &attribute;
-    }
-    pb::GraphProto body;
-    body.mutable_node()->Swap(copy.mutable_node());
-    forEachNode(body, [&](pb::NodeProto& node) {
-      resolve(node, values);
-      bind(node, depth + 1);
-    });
-    body.mutable_node()->Swap(copy.mutable_node());
-  }
-
- private:
-  static constexpr int kDeepestCall = 100;
-
-  static void resolve(pb::NodeProto& node, const std::map<std::string, const pb::AttributeProto*>& values) {
-    for (int i = node.attribute_size(); i-- > 0;) {
-      if (node.attribute(i).ref_attr_name().empty()) continue;
-      const auto value = values.find(node.attribute(i).ref_attr_name());
-      const std::string name = node.attribute(i).name();
-      node.mutable_attribute()->DeleteSubrange(i, 1);
-      if (value != values.end()) (*node.add_attribute() = *value->second).set_name(name);
-    }
-  }
-
-  pb::ModelProto& model_;
-  std::map<std::array<std::string, 3>, const pb::FunctionProto*> functions_;
-};
-
-void inlineFunctions(pb::ModelProto& model, const std::vector<CreatorHandle>& operators) {
-  if (model.functions().empty()) return;
-  AttributeBinder binder(model, operators);
-  forEachNode(*model.mutable_graph(), [&](pb::NodeProto& node) { binder.bind(node); });
-  pb::inliner::FunctionIdVector kept;
-  for (const auto& function : model.functions()) {
-    if (newestCreator(operators, domainOf(function.domain()), function.name()))
-      kept.emplace_back(function.domain(), function.name());
-  }
-  if (kept.empty()) {
-    pb::inliner::InlineLocalFunctions(model, true);
-  } else {
-    pb::inliner::InlineSelectedLocalFunctions(model, *pb::inliner::FunctionIdSet::Create(std::move(kept), true));
-  }
-}
-
-/// False for the kinds of Constant that only a delegate can run.
-bool moveConstant(pb::NodeProto& node, pb::GraphProto& graph) {
-  if (node.op_type() != "Constant" || !domainOf(node.domain()).empty() || node.attribute_size() != 1 ||
-      node.output_size() != 1) {
-    return false;
-  }
-  pb::AttributeProto& value = *node.mutable_attribute(0);
-  pb::TensorProto tensor;
-  if (value.name() == "value") {
-    tensor.Swap(value.mutable_t());
-  } else if (value.name() == "value_int" || value.name() == "value_ints") {
-    tensor.set_data_type(pb::TensorProto::INT64);
-    *tensor.mutable_int64_data() = value.ints();
-    value.name() == "value_int" ? tensor.add_int64_data(value.i()) : tensor.add_dims(value.ints_size());
-  } else if (value.name() == "value_float" || value.name() == "value_floats") {
-    tensor.set_data_type(pb::TensorProto::FLOAT);
-    *tensor.mutable_float_data() = value.floats();
-    value.name() == "value_float" ? tensor.add_float_data(value.f()) : tensor.add_dims(value.floats_size());
-  } else {
-    return false;
-  }
-  tensor.set_name(node.output(0));
-  graph.add_initializer()->Swap(&tensor);
-  return true;
-}
 
 /// For each node, the nodes that it reads from; then, as one more entry, those that the outputs read from.
 std::vector<std::vector<int>> findProducers(const pb::GraphProto& graph) {
@@ -130,7 +38,28 @@ std::vector<std::vector<int>> findProducers(const pb::GraphProto& graph) {
   return producers;
 }
 
-/// Keeps the file's order wherever that is a valid one.
+void extractConstants(ImportedModel& model, const ModelPath& path) {
+  for (pb::TensorProto& proto : *model.proto.mutable_graph()->mutable_initializer()) {
+    const Tensor tensor = readTensorProto(proto, path);
+    if (tensor) model.constants[proto.name()] = tensor;
+    if (tensor.byteSize() < kExternalBytes) {
+      inlineExternalData(proto, path);
+      continue;
+    }
+    pb::TensorProto stub;
+    stub.set_name(proto.name());
+    stub.set_data_type(proto.data_type());
+    *stub.mutable_dims() = proto.dims();
+    stub.set_data_location(pb::TensorProto::EXTERNAL);
+    auto& location = *stub.add_external_data();
+    location.set_key("location");
+    location.set_value("engine");
+    proto.Swap(&stub);
+  }
+}
+
+}  // namespace
+
 void sortAndPrune(pb::GraphProto& graph) {
   const auto producers = findProducers(graph);
   const int outputs = graph.node_size();
@@ -160,29 +89,7 @@ void sortAndPrune(pb::GraphProto& graph) {
   graph.mutable_node()->Swap(&sorted);
 }
 
-void extractConstants(ImportedModel& model, const std::optional<std::filesystem::path>& folder) {
-  for (pb::TensorProto& proto : *model.proto.mutable_graph()->mutable_initializer()) {
-    const Tensor tensor = readTensorProto(proto, folder);
-    if (tensor) model.constants[proto.name()] = tensor;
-    if (tensor.byteSize() < kExternalBytes) {
-      inlineExternalData(proto, folder);
-      continue;
-    }
-    pb::TensorProto stub;
-    stub.set_name(proto.name());
-    stub.set_data_type(proto.data_type());
-    *stub.mutable_dims() = proto.dims();
-    stub.set_data_location(pb::TensorProto::EXTERNAL);
-    auto& location = *stub.add_external_data();
-    location.set_key("location");
-    location.set_value("engine");
-    proto.Swap(&stub);
-  }
-}
-
-}  // namespace
-
-ImportedModel importModel(pb::ModelProto proto, const std::optional<std::filesystem::path>& folder,
+ImportedModel importModel(pb::ModelProto proto, const ModelPath& path,
                           const std::vector<CreatorHandle>& operators) {
   ImportedModel model{std::move(proto), {}};
   if (model.proto.graph().output().empty()) fail(ErrorCode::kInvalidModel, "it has no output");
@@ -193,10 +100,11 @@ ImportedModel importModel(pb::ModelProto proto, const std::optional<std::filesys
   google::protobuf::RepeatedPtrField<pb::NodeProto> nodes;
   graph.mutable_node()->Swap(&nodes);
   for (pb::NodeProto& node : nodes) {
-    if (!moveConstant(node, graph)) graph.add_node()->Swap(&node);
+    std::optional<pb::TensorProto> constant = takeConstant(node);
+    constant ? graph.add_initializer()->Swap(&*constant) : graph.add_node()->Swap(&node);
   }
-  forEachTensor(model.proto, false, [&](pb::TensorProto& tensor) { inlineExternalData(tensor, folder); });
-  extractConstants(model, folder);
+  forEachTensor(model.proto, false, [&](pb::TensorProto& tensor) { inlineExternalData(tensor, path); });
+  extractConstants(model, path);
 
   std::unordered_map<std::string, int> uses;
   forEachNode(graph, [&](pb::NodeProto& node) {

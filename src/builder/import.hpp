@@ -21,8 +21,11 @@ struct ImportedModel {
 };
 
 /// A local function that one of `operators` implements stays a node.
-ImportedModel importModel(pb::ModelProto proto, const std::optional<std::filesystem::path>& folder,
+ImportedModel importModel(pb::ModelProto proto, const ModelPath& path,
                           const std::vector<CreatorHandle>& operators);
+
+/// Puts the nodes in an order that can run, the given one wherever that can, and drops those that no output needs.
+void sortAndPrune(pb::GraphProto& graph);
 
 /// Checks the caller's ranges against the inputs, and fixes each dimension that its range leaves no choice in.
 void applyShapeRanges(pb::GraphProto& graph, const std::map<std::string, ShapeRange>& ranges);

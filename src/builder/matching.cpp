@@ -13,28 +13,8 @@
 namespace ferrule::detail {
 namespace {
 
-FieldValue listOf(const Tensor& tensor) {
-  std::vector<int64_t> integers;
-  std::vector<float> reals;
-  for (size_t i = 0; i < tensor.count(); ++i) {
-    const void* element = static_cast<const std::byte*>(tensor.data()) + i * sizeOf(tensor.type());
-    isFloat(tensor.type()) ? reals.push_back(static_cast<float>(readReal(element, tensor.type())))
-                           : integers.push_back(readInteger(element, tensor.type()));
-  }
-  return isFloat(tensor.type()) ? FieldValue(reals) : FieldValue(integers);
-}
-
-FieldValue fieldOf(const pb::AttributeProto& attribute) {
-  using Attribute = pb::AttributeProto;
-  if (attribute.type() == Attribute::INT) return attribute.i();
-  if (attribute.type() == Attribute::FLOAT) return attribute.f();
-  if (attribute.type() == Attribute::STRING) return attribute.s();
-  if (attribute.type() == Attribute::INTS)
-    return std::vector<int64_t>(attribute.ints().begin(), attribute.ints().end());
-  if (attribute.type() == Attribute::FLOATS)
-    return std::vector<float>(attribute.floats().begin(), attribute.floats().end());
-  if (const Tensor tensor = readTensorProto(attribute.t())) return listOf(tensor);
-  fail(ErrorCode::kInvalidModel, "attribute {:?} is of a kind that no field has", attribute.name());
+bool hasUnknownType(const InputSignature& input) {
+  return input.present && input.type == DataType::kNone;
 }
 
 /// An attribute with which TensorRT's exporters name the plugin, or "".
@@ -67,7 +47,7 @@ class Analyzer final : public pb::ISchemaRegistry {
         tagged_(model.proto) {
     importOpset(tagged_, FERRULE_GUEST_DOMAIN);
     forgetDeclaredDims(*tagged_.mutable_graph());
-    findCandidates(*tagged_.mutable_graph(), {});
+    findCandidates(*tagged_.mutable_graph());
     schema_.TypeAndShapeInferenceFunction([this](pb::InferenceContext& context) { inferNode(context); });
   }
 
@@ -97,16 +77,13 @@ class Analyzer final : public pb::ISchemaRegistry {
     bool wasSeen = false;
   };
 
-  /// `shadowed` has the names that the subgraphs round this one define.
-  void findCandidates(pb::GraphProto& graph, std::unordered_set<std::string> shadowed) {
-    if (&graph != &tagged_.graph()) {
-      for (std::string& name : namesDefinedIn(graph)) shadowed.insert(std::move(name));
-    }
+  void findCandidates(pb::GraphProto& graph) {
+    const auto defined = &graph != &tagged_.graph() ? namesDefinedIn(graph) : std::vector<std::string>();
+    shadowed_.insert(defined.begin(), defined.end());
     for (pb::NodeProto& node : *graph.mutable_node()) {
-      forEachSubgraph(node, [&](pb::GraphProto& inner) { findCandidates(inner, shadowed); });
-      const std::string domain = domainOf(node.domain());
-      const int64_t opset = opsetOf(tagged_, domain).value_or(INT32_MAX);
-      const pb::OpSchema* standard = pb::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(opset), domain);
+      forEachSubgraph(node, [&](pb::GraphProto& inner) { findCandidates(inner); });
+      const int64_t opset = opsetOf(tagged_, node.domain()).value_or(INT32_MAX);
+      const pb::OpSchema* standard = schemaOf(node, tagged_);
       Match& match = result_.matches[node.name()];
       match.isStandard = standard != nullptr;
       const CreatorHandle creator = findCreator(node, opset);
@@ -115,7 +92,7 @@ class Analyzer final : public pb::ISchemaRegistry {
 
       KnownInputs& known = match.cases.emplace_back();
       for (const std::string& input : node.input()) {
-        const auto constant = shadowed.contains(input) ? model_.constants.end() : model_.constants.find(input);
+        const auto constant = shadowed_.contains(input) ? model_.constants.end() : model_.constants.find(input);
         known.constants.push_back(constant != model_.constants.end() ? constant->second : Tensor());
         known.dims.emplace_back();
         match.signature.push_back({.present = !input.empty()});
@@ -127,6 +104,7 @@ class Analyzer final : public pb::ISchemaRegistry {
       tag.set_i(std::ssize(candidates_));
       candidates_.push_back({&match, standard, node.output_size()});
     }
+    for (const std::string& name : defined) shadowed_.erase(shadowed_.find(name));
   }
 
   CreatorHandle findCreator(const pb::NodeProto& node, int64_t opset) const {
@@ -160,8 +138,7 @@ class Analyzer final : public pb::ISchemaRegistry {
     match.definition.reset();
     try {
       // Another's type may be assumed, since the delegate checks it; a standard node is safer left to the delegate.
-      const auto isUnknown = [](const InputSignature& input) { return input.present && input.type == DataType::kNone; };
-      if (match.isStandard && std::ranges::any_of(match.signature, isUnknown)) {
+      if (match.isStandard && std::ranges::any_of(match.signature, hasUnknownType)) {
         fail(ErrorCode::kInvalidModel, "the type of one of its inputs is not known");
       }
       Definition definition = match.instance->define(match.signature);
@@ -265,6 +242,7 @@ class Analyzer final : public pb::ISchemaRegistry {
   const PluginRegistry& registry_;
   std::vector<CreatorHandle> operators_;
   pb::ModelProto tagged_;
+  std::unordered_multiset<std::string> shadowed_;  ///< What the subgraphs round the current node define.
   pb::OpSchema schema_;
   std::vector<Candidate> candidates_;
   Analysis result_;
@@ -285,6 +263,13 @@ PlanValues KnownInputs::evaluate(const Plan& plan) const {
     return isKnown ? std::optional((*shape)[leaf.b]) : std::nullopt;
   });
   return values;
+}
+
+bool Match::isCertain() const {
+  const auto isMet = [&](const KnownInputs& known) {
+    return known.evaluate(definition->plan).brokenRequirement() == nullptr;
+  };
+  return definition && std::ranges::none_of(signature, hasUnknownType) && std::ranges::all_of(cases, isMet);
 }
 
 Analysis analyze(const ImportedModel& model, const PluginRegistry& registry,

@@ -29,6 +29,9 @@ struct KnownInputs {
 };
 
 struct Match {
+  /// Whether the operator took the node knowing its inputs' types, and nothing that is known breaks its requirements.
+  bool isCertain() const;
+
   std::shared_ptr<Instance> instance;
   std::optional<Definition> definition;  ///< Absent where no operator takes the node.
   std::string refusal;                   ///< Why none does.

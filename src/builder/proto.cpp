@@ -1,32 +1,45 @@
 #include "builder/proto.hpp"
 
 #include <onnx/defs/attr_proto_util.h>
+#include <onnx/defs/schema.h>
+
 #include <algorithm>
 #include <climits>
 #include <unordered_set>
 
 #include "core/fail.hpp"
+#include "core/numbers.hpp"
 #include "engine/engine_file.hpp"
 
 namespace ferrule::detail {
+
+void requireMessageSize(uint64_t bytes) {
+  if (bytes <= INT_MAX) return;
+  fail(ErrorCode::kInvalidModel, "it needs an ONNX message of {} bytes, and the limit is 2 GiB; larger weights must be "
+       "the main graph's initializers, in external data", bytes);
+}
+
+pb::ModelProto readModel(const std::filesystem::path& path) {
+  const InputFile file(path);
+  requireMessageSize(file.size());
+  return parseModel(file.readAll().view());
+}
 
 pb::ModelProto parseModel(ByteView bytes) {
   if (EngineFile::hasMagic(bytes)) fail(ErrorCode::kInvalidModel, "it is a Ferrule engine already, not an ONNX model");
   if (textOf(bytes).starts_with("version https://git-lfs")) {
     fail(ErrorCode::kInvalidModel, "it is no ONNX model but a Git LFS pointer; fetch the model with `git lfs pull`");
   }
+  requireMessageSize(bytes.size());
   pb::ModelProto model;
-  if (bytes.size() > INT_MAX || !model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
-      !model.has_graph()) {
-    fail(ErrorCode::kInvalidModel, "it is no ONNX model, or it is damaged");
-  }
+  if (!model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph())
+    fail(ErrorCode::kInvalidModel, "it is no ONNX model, it is damaged, or it has graphs more than {} deep", kDeepestGraph);
   return model;
 }
 
 Blob serialize(const pb::ModelProto& model) {
   const size_t size = model.ByteSizeLong();
-  if (size > INT_MAX)
-    fail(ErrorCode::kInvalidModel, "it needs an ONNX message of {} bytes, and the limit is 2 GiB", size);
+  requireMessageSize(size);
   Blob bytes = Blob::allocate(size);
   if (!model.SerializeToArray(bytes.data(), static_cast<int>(size)))
     fail(ErrorCode::kInvalidModel, "it cannot be serialized");
@@ -44,6 +57,11 @@ std::optional<int64_t> opsetOf(const pb::ModelProto& model, const std::string& d
   return std::nullopt;
 }
 
+const pb::OpSchema* schemaOf(const pb::NodeProto& node, const pb::ModelProto& model) {
+  const int64_t opset = std::clamp<int64_t>(opsetOf(model, node.domain()).value_or(INT_MAX), 0, INT_MAX);
+  return pb::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(opset), domainOf(node.domain()));
+}
+
 void importOpset(pb::ModelProto& model, const std::string& domain, int64_t version) {
   if (opsetOf(model, domain)) return;
   pb::OperatorSetIdProto& opset = *model.add_opset_import();
@@ -56,6 +74,10 @@ void forEachSubgraph(pb::NodeProto& node, const std::function<void(pb::GraphProt
     if (attribute.has_g()) visit(*attribute.mutable_g());
     for (pb::GraphProto& graph : *attribute.mutable_graphs()) visit(graph);
   }
+}
+
+void forEachSubgraph(const pb::NodeProto& node, const std::function<void(const pb::GraphProto&)>& visit) {
+  forEachSubgraph(const_cast<pb::NodeProto&>(node), std::function<void(pb::GraphProto&)>(visit));
 }
 
 void forEachNode(pb::GraphProto& graph, const std::function<void(pb::NodeProto&)>& visit) {
@@ -77,7 +99,7 @@ std::vector<std::string> namesDefinedIn(const pb::GraphProto& graph) {
 
 std::vector<std::string> namesReadBy(const pb::NodeProto& node) {
   std::vector<std::string> names(node.input().begin(), node.input().end());
-  forEachSubgraph(const_cast<pb::NodeProto&>(node), [&](const pb::GraphProto& graph) {
+  forEachSubgraph(node, [&](const pb::GraphProto& graph) {
     const std::vector<std::string> defined = namesDefinedIn(graph);
     std::unordered_set<std::string> known(defined.begin(), defined.end());
     const auto use = [&](const std::string& name) {
@@ -125,6 +147,54 @@ pb::TensorProto makeTensorProto(const std::string& name, const Tensor& dense) {
 
 void setAttribute(pb::NodeProto& node, const std::string& name, const FieldValue& value) {
   *node.add_attribute() = std::visit([&](const auto& held) { return pb::MakeAttribute(name, held); }, value);
+}
+
+FieldValue listOf(const Tensor& tensor) {
+  std::vector<int64_t> integers;
+  std::vector<float> reals;
+  for (size_t i = 0; i < tensor.count(); ++i) {
+    const void* element = static_cast<const std::byte*>(tensor.data()) + i * sizeOf(tensor.type());
+    isFloat(tensor.type()) ? reals.push_back(static_cast<float>(readReal(element, tensor.type())))
+                           : integers.push_back(readInteger(element, tensor.type()));
+  }
+  return isFloat(tensor.type()) ? FieldValue(reals) : FieldValue(integers);
+}
+
+FieldValue fieldOf(const pb::AttributeProto& attribute) {
+  using Attribute = pb::AttributeProto;
+  if (attribute.type() == Attribute::INT) return attribute.i();
+  if (attribute.type() == Attribute::FLOAT) return attribute.f();
+  if (attribute.type() == Attribute::STRING) return attribute.s();
+  if (attribute.type() == Attribute::INTS)
+    return std::vector<int64_t>(attribute.ints().begin(), attribute.ints().end());
+  if (attribute.type() == Attribute::FLOATS)
+    return std::vector<float>(attribute.floats().begin(), attribute.floats().end());
+  if (const Tensor tensor = readTensorProto(attribute.t())) return listOf(tensor);
+  fail(ErrorCode::kInvalidModel, "attribute {:?} is of a kind that no field has", attribute.name());
+}
+
+std::optional<pb::TensorProto> takeConstant(pb::NodeProto& node) {
+  if (node.op_type() != "Constant" || !domainOf(node.domain()).empty() || node.attribute_size() != 1 ||
+      node.output_size() != 1) {
+    return std::nullopt;
+  }
+  pb::AttributeProto& value = *node.mutable_attribute(0);
+  pb::TensorProto tensor;
+  if (value.name() == "value") {
+    tensor.Swap(value.mutable_t());
+  } else if (value.name() == "value_int" || value.name() == "value_ints") {
+    tensor.set_data_type(pb::TensorProto::INT64);
+    *tensor.mutable_int64_data() = value.ints();
+    value.name() == "value_int" ? tensor.add_int64_data(value.i()) : tensor.add_dims(value.ints_size());
+  } else if (value.name() == "value_float" || value.name() == "value_floats") {
+    tensor.set_data_type(pb::TensorProto::FLOAT);
+    *tensor.mutable_float_data() = value.floats();
+    value.name() == "value_float" ? tensor.add_float_data(value.f()) : tensor.add_dims(value.floats_size());
+  } else {
+    return std::nullopt;
+  }
+  tensor.set_name(node.output(0));
+  return tensor;
 }
 
 pb::ValueInfoProto makeValueInfo(const std::string& name, DataType type, const Dims& dims) {

@@ -1,7 +1,8 @@
 #include "builder/tactics.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <ferrule/log.hpp>
+#include <ferrule/transport.hpp>
 
 #include <algorithm>
 #include <chrono>
@@ -99,14 +100,50 @@ std::vector<size_t> withinLimits(const Match& match, const Definition& definitio
   return eligible;
 }
 
+/// All that the timings of a node's tactics depend on, as lines of text.
+std::string describeRace(const Match& match, const std::vector<size_t>& tactics, const transport::TransportInfo& device,
+                         int threads) {
+  const auto hash = std::hash<std::string_view>();
+  const Creator& creator = *match.instance->creator();
+  const Definition& definition = match.definition.value();
+  std::error_code absent;
+  std::string text = fmt::format("{:?} {:?} {:?}\n{:?} {} {}\n{:?} {:?} {:?} {}\n", creator.nameSpace, creator.name,
+                                 creator.version, creator.library, std::filesystem::file_size(creator.library, absent),
+                                 std::filesystem::last_write_time(creator.library, absent).time_since_epoch().count(),
+                                 device.uri, device.name, device.architecture, transport::hostDevice().threads(threads).count);
+  for (const size_t tactic : tactics) {
+    const auto code = definition.code[tactic].module != nullptr ? definition.kernelCode(tactic) : transport::KernelCode();
+    text += fmt::format("{:?} {:x}\n", definition.plan.tactics[tactic].name, hash(code.source + code.ptx + code.binary));
+  }
+  flatbuffers::FlatBufferBuilder plan;
+  plan.Finish(format::Plan::Pack(plan, &definition.plan));
+  text += fmt::format("{:x}\n", hash({reinterpret_cast<const char*>(plan.GetBufferPointer()), plan.GetSize()}));
+  for (const auto& [name, value] : match.instance->fields())
+    text += std::visit([&](const auto& held) { return fmt::format("{:?} {}\n", name, held); }, value);
+  const KnownInputs& typical = match.cases.back();
+  for (size_t i = 0; i < typical.dims.size(); ++i) {
+    // A few numbers may be sizes or thresholds. More are weights, whose values change no time.
+    const Tensor& constant = typical.constants[i];
+    const bool isSetting = constant && constant.count() <= FERRULE_MAX_RANK;
+    text += fmt::format("{} {} {:x}\n", typical.dims[i].value_or(std::vector<int64_t>{-1}), static_cast<bool>(constant),
+                        isSetting ? hash({constant.data<char>(), constant.byteSize()}) : 0);
+  }
+  return text;
+}
+
 }  // namespace
 
-size_t chooseTactic(const std::string& label, const Match& match, const Side& side, int threads) {
+size_t TacticChooser::choose(const std::string& label, const Match& match, const Side& side) {
   const Definition& definition = match.definition.value();
   checkShapes(match, definition.plan);
   const std::vector<size_t> eligible = withinLimits(match, definition, side);
   if (eligible.size() == 1 || side.device() == nullptr) return eligible[0];
   transport::Device& device = *side.device();
+  const std::string race = describeRace(match, eligible, device.info(), threads_);
+  const std::optional<std::string> winner = cache_.winnerOf(race);
+  for (const size_t tactic : eligible) {
+    if (definition.plan.tactics[tactic].name == winner) return tactic;
+  }
   const auto inputs = sampleInputs(match, definition.plan, device);
   if (!inputs) return eligible[0];
 
@@ -120,13 +157,17 @@ size_t chooseTactic(const std::string& label, const Match& match, const Side& si
     const std::string& name = definition.plan.tactics[tactic].name;
     const auto op = std::make_shared<BoundOperator>(label, instance, match.signature, name, device);
     try {
-      const Seconds took = timeRuns(*Program::single(op, constants, threads), *inputs);
+      const Seconds took = timeRuns(*Program::single(op, constants, threads_), *inputs);
       log(LogLevel::kInfo, fmt::format("{}: tactic {} takes {:.1f} us", label, name, took.count() * 1e6));
       if (took < best * kMargin) std::tie(fastest, best) = std::pair(tactic, took);
     } catch (const Error& error) {
       log(LogLevel::kInfo, fmt::format("tactic {} fails on made-up inputs: {}", name, error.what()));
     }
   }
+  // Nothing would tell a later build that a program's own functions have changed.
+  const bool isInProgram = match.instance->creator()->library.empty() &&
+                           std::ranges::any_of(definition.plan.tactics, &format::TacticT::native);
+  cache_.remember(race, definition.plan.tactics[fastest].name, !isInProgram);
   return fastest;
 }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "builder/tactics.hpp"
+#include "builder/free_nodes.hpp"
 #include "core/fail.hpp"
 #include "engine/bound_operator.hpp"
 
@@ -30,13 +30,13 @@ int32_t indexIn(std::vector<T>& items, T item, std::unordered_map<std::string, i
 }  // namespace
 
 TargetWriter::TargetWriter(const ImportedModel& model, const Analysis& analysis, EngineWriter& engine,
-                           BuildTarget& target, CreatorHandle delegate, int threads)
+                           BuildTarget& target, CreatorHandle delegate, TacticChooser& tactics, Progress& progress)
     : model_(model),
       analysis_(analysis),
       engine_(engine),
       built_(target),
       delegate_(std::move(delegate)),
-      threads_(threads) {
+      tactics_(tactics), progress_(progress) {
   const pb::GraphProto& graph = model.proto.graph();
   for (const auto& constant : graph.initializer()) initializers_[constant.name()] = &constant;
   for (const auto& constant : graph.sparse_initializer()) sparseInitializers_[constant.values().name()] = &constant;
@@ -49,6 +49,8 @@ TargetWriter::TargetWriter(const ImportedModel& model, const Analysis& analysis,
 
 std::unique_ptr<format::TargetT> TargetWriter::write(const std::vector<Stage>& stages) {
   target_ = built_.describe();
+  const auto isOurs = [](const auto& named) { return named.second.definition.has_value(); };
+  progress_.begin("choosing tactics and compiling kernels for " + target_->name, std::ranges::count_if(analysis_.matches, isOurs));
   for (size_t i = 0; i < stages.size(); ++i) {
     for (const pb::NodeProto* node : stages[i].nodes) {
       for (const std::string& name : namesReadBy(*node)) lastReader_[name] = i;
@@ -75,7 +77,8 @@ std::unique_ptr<format::NodeT> TargetWriter::writeNode(const pb::NodeProto& node
   const Creator& creator = *match.instance->creator();
   const std::string label = labelOf(node.name(), creator.nameSpace, creator.name);
   try {
-    const size_t tactic = chooseTactic(label, match, built_.side(onDevice), threads_);
+    const size_t tactic = tactics_.choose(label, match, built_.side(onDevice));
+    progress_.advance();
     for (const std::string& need : definition.plan.tactics[tactic].needs) {
       if (std::ranges::count(target_->needs, need) == 0) target_->needs.push_back(need);
     }
@@ -141,7 +144,7 @@ std::unique_ptr<format::PartT> TargetWriter::writePart(const Stage& stage, size_
 
   auto part = std::make_unique<format::PartT>();
   std::map<std::string, int64_t> opCounts;
-  adoptGuests(graph, *part, opCounts);
+  adoptGuests(graph, *part, opCounts, findFreeNodes(graph, model_, analysis_));
   declareBorders(graph, *part, index);
   if (!part->guests.empty()) importOpset(proto, FERRULE_GUEST_DOMAIN);
   for (const auto& [op, count] : opCounts) part->op_counts.push_back({{}, op, count});
@@ -150,16 +153,16 @@ std::unique_ptr<format::PartT> TargetWriter::writePart(const Stage& stage, size_
   return part;
 }
 
-void TargetWriter::adoptGuests(pb::GraphProto& graph, format::PartT& part, std::map<std::string, int64_t>& opCounts) {
+void TargetWriter::adoptGuests(pb::GraphProto& graph, format::PartT& part, std::map<std::string, int64_t>& opCounts, const std::unordered_set<std::string>& free) {
   std::unordered_set<std::string> described;
   for (const auto* infos : {&graph.value_info(), &graph.output()}) {
     for (const pb::ValueInfoProto& info : *infos) described.insert(info.name());
   }
   for (pb::NodeProto& node : *graph.mutable_node()) {
     const Match& match = analysis_.matches.at(node.name());
-    if (!runsOn(match, built_.side(false).machine())) {
+    if (!runsOn(match, built_.side(false).machine()) || free.contains(node.name())) {
       ++opCounts[qualifiedName(domainOf(node.domain()), node.op_type())];
-      forEachSubgraph(node, [&](pb::GraphProto& inner) { adoptGuests(inner, part, opCounts); });
+      forEachSubgraph(node, [&](pb::GraphProto& inner) { adoptGuests(inner, part, opCounts, free); });
       continue;
     }
     // Each guest is a type of its own, with exactly its tensors. That leaves the delegate's operator of the same name

@@ -7,11 +7,14 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "builder/build_target.hpp"
 #include "builder/engine_writer.hpp"
 #include "builder/partition.hpp"
+#include "builder/progress.hpp"
+#include "builder/tactics.hpp"
 
 namespace ferrule::detail {
 
@@ -19,7 +22,7 @@ namespace ferrule::detail {
 class TargetWriter {
  public:
   TargetWriter(const ImportedModel& model, const Analysis& analysis, EngineWriter& engine, BuildTarget& target,
-               CreatorHandle delegate, int threads);
+               CreatorHandle delegate, TacticChooser& tactics, Progress& progress);
 
   std::unique_ptr<format::TargetT> write(const std::vector<Stage>& stages);
 
@@ -28,7 +31,7 @@ class TargetWriter {
   std::unique_ptr<format::NodeT> writeNode(const pb::NodeProto& node, bool onDevice, bool isGuest);
   int32_t writeModule(const Match& match, size_t tactic, bool onDevice);
   std::unique_ptr<format::PartT> writePart(const Stage& stage, size_t index);
-  void adoptGuests(pb::GraphProto& graph, format::PartT& part, std::map<std::string, int64_t>& opCounts);
+  void adoptGuests(pb::GraphProto& graph, format::PartT& part, std::map<std::string, int64_t>& opCounts, const std::unordered_set<std::string>& free);
   void declareBorders(pb::GraphProto& graph, format::PartT& part, size_t index);
 
   const ImportedModel& model_;
@@ -36,7 +39,8 @@ class TargetWriter {
   EngineWriter& engine_;
   BuildTarget& built_;
   CreatorHandle delegate_;
-  int threads_;
+  TacticChooser& tactics_;
+  Progress& progress_;
   std::unique_ptr<format::TargetT> target_;
   std::map<std::pair<const FerruleModule*, bool>, int32_t> modules_;
   std::unordered_map<std::string, int32_t> plugins_;

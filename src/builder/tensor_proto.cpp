@@ -1,6 +1,6 @@
-#include <onnx/checker.h>
 #include <ferrule/onnx.hpp>
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
 
@@ -21,21 +21,36 @@ uint64_t parseSize(const pb::StringStringEntryProto& entry) {
   return size;
 }
 
-/// `wanted` is the length to read where the model states none.
-Blob readExternalData(const pb::TensorProto& proto, const std::optional<fs::path>& folder,
+/// The file must really be in or below the model's folder. Where the model is a link, as in a model hub's cache, the
+/// folder that it leads to counts too.
+fs::path resolveBeside(const fs::path& model, const fs::path& location) {
+  const fs::path folder = fs::canonical(fs::absolute(model).parent_path());
+  const fs::path file = fs::weakly_canonical(folder / location);
+  const auto holdsFile = [&](const fs::path& root) { return std::ranges::mismatch(root, file).in1 == root.end(); };
+  const bool climbs = location.is_absolute() || location.lexically_normal().native().starts_with("../");
+  if (!climbs && location.native().find('\0') == std::string::npos &&
+      (holdsFile(folder) || holdsFile(fs::canonical(model).parent_path()))) {
+    return file;
+  }
+  fail(ErrorCode::kInvalidModel, "{:?} leads outside the model's folder", location.native());
+}
+
+/// `wanted` is the tensor's size, where Ferrule knows its type.
+Blob readExternalData(const pb::TensorProto& proto, const ModelPath& path,
                       std::optional<uint64_t> wanted) try {
-  if (!folder) fail(ErrorCode::kInvalidModel, "only a model that is given by its path can have any");
+  if (!path) fail(ErrorCode::kInvalidModel, "only a model that is given by its path can have any");
   std::string location;
   uint64_t offset = 0;
+  std::optional<uint64_t> length;
   for (const auto& entry : proto.external_data()) {
     if (entry.key() == "location") location = entry.value();
     if (entry.key() == "offset") offset = parseSize(entry);
-    if (entry.key() == "length") wanted = parseSize(entry);
+    if (entry.key() == "length") length = parseSize(entry);
   }
-  // libonnx refuses a location outside the folder.
-  const InputFile file(static_cast<int>(pb::checker::open_external_data(*folder, location, proto.name(), true)),
-                       location);
-  return file.read(offset, wanted.value_or(file.size() - offset));
+  const InputFile file(resolveBeside(*path, location));
+  if (wanted && length && *wanted != *length)
+    fail(ErrorCode::kInvalidModel, "its length is {}, but the tensor has {} bytes", *length, *wanted);
+  return file.read(offset, wanted.value_or(length.value_or(file.size() - offset)));
 } catch (...) {
   rethrowWith(ErrorCode::kInvalidModel, "the external data of tensor \"" + proto.name() + "\"");
 }
@@ -84,13 +99,13 @@ void visitGraph(pb::GraphProto& graph, bool withInitializers, const TensorVisito
 
 }  // namespace
 
-Tensor readTensorProto(const pb::TensorProto& proto, const std::optional<fs::path>& folder) {
+Tensor readTensorProto(const pb::TensorProto& proto, const ModelPath& path) {
   const DataType type = fromOnnx(proto.data_type());
   if (type == DataType::kNone || proto.dims_size() > FERRULE_MAX_RANK) return {};
   const Shape shape(std::span(proto.dims().data(), proto.dims_size()));
   const size_t expected = byteSizeOf(type, shape);
   const bool isExternal = proto.data_location() == pb::TensorProto::EXTERNAL;
-  const Blob bytes = isExternal ? readExternalData(proto, folder, expected) : readInlineData(proto, type);
+  const Blob bytes = isExternal ? readExternalData(proto, path, expected) : readInlineData(proto, type);
   if (bytes.size != expected) {
     fail(ErrorCode::kInvalidModel, "tensor {:?} is {} {}, which is {} bytes, but it has {}", proto.name(), nameOf(type),
          toString(shape), expected, bytes.size);
@@ -98,10 +113,10 @@ Tensor readTensorProto(const pb::TensorProto& proto, const std::optional<fs::pat
   return {bytes.data(), type, shape, kHost, bytes.owner};
 }
 
-void inlineExternalData(pb::TensorProto& proto, const std::optional<fs::path>& folder) {
+void inlineExternalData(pb::TensorProto& proto, const ModelPath& path) {
   if (proto.data_location() != pb::TensorProto::EXTERNAL) return;
-  const Tensor known = readTensorProto(proto, folder);
-  const Blob bytes = known ? Blob{known.owner(), known.byteSize()} : readExternalData(proto, folder, std::nullopt);
+  const Tensor known = readTensorProto(proto, path);
+  const Blob bytes = known ? Blob{known.owner(), known.byteSize()} : readExternalData(proto, path, std::nullopt);
   proto.set_raw_data(textOf(bytes.view()));
   proto.clear_external_data();
   proto.clear_data_location();

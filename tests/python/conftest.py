@@ -20,6 +20,7 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_configure():
     """Without NVIDIA's driver, the CUDA transport is tested on a stand-in for it."""
+    os.environ["FERRULE_CACHE"] = ""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -1,8 +1,10 @@
 import ctypes
+import json
 import mmap
 import os
 import shutil
 import subprocess
+import tempfile
 import warnings
 from functools import cache
 from pathlib import Path
@@ -85,6 +87,12 @@ def run(*command, status=0, env=None, **options):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def steps_in(engine):
+    with tempfile.NamedTemporaryFile() as file:
+        engine.save(file.name)
+        return json.loads(run("ferrule", "inspect", "--json", file.name).stdout)["targets"][0]["steps"]
 
 
 def program(name):

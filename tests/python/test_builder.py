@@ -1,22 +1,11 @@
-import json
-
 import numpy as np
 import onnx
 import pytest
-from support import PLAIN, PLAIN_V2, ZOO, build, by_onnxruntime, floats, model, run
+from support import PLAIN, PLAIN_V2, ZOO, build, by_onnxruntime, floats, model, steps_in
 
 import ferrule
 
 ADD_BIAS = "(float[N] x) => (float[N] y) { y = c.AddBias(x) }"
-
-
-@pytest.fixture
-def steps_of(tmp_path):
-    def inspect(engine):
-        engine.save(tmp_path / "engine.fer")
-        return json.loads(run("ferrule", "inspect", "--json", tmp_path / "engine.fer").stdout)["targets"][0]["steps"]
-
-    return inspect
 
 
 def y_of(engine, *x):
@@ -30,21 +19,21 @@ def test_a_model_may_be_a_path_bytes_or_a_message(tmp_path):
     assert len({bytes(ferrule.build(source, plugins=PLAIN)) for source in sources}) == 1
 
 
-def test_on_the_cpu_a_mixed_model_is_one_session(steps_of):
-    (step,) = steps_of(
+def test_on_the_cpu_a_mixed_model_is_one_session():
+    (step,) = steps_in(
         build("(float[N] x) => (float[N] y) { a = c.AddBias(x) b = Neg(a) c = c.AddBias(b) y = Abs(c) }")
     )
     assert (step["kind"], len(step["nodes"]), step["delegated_ops"]) == ("delegate", 2, {"Abs": 1, "Neg": 1})
 
 
-def test_a_device_engine_is_cut_only_where_it_must_be_and_says_so(device, steps_of, capfd):
+def test_a_device_engine_is_cut_only_where_it_must_be_and_says_so(device, capfd):
     engine = build(
         """(float[N] x) => (float[N] y) {
             a = c.AddBias(x)  late = Abs(x)  b = Neg(a)  other = c.AddBias(a)  y = Sum(b, late, other) }""",
         target=device,
     )
     assert y_of(engine, -3) == [4]
-    kinds = [step["kind"] for step in steps_of(engine) if step["kind"] not in ("copy", "share")]
+    kinds = [step["kind"] for step in steps_in(engine) if step["kind"] not in ("copy", "share")]
     assert kinds == (["delegate"] if device == "cpu://" else ["operator", "operator", "delegate"])
     assert ("stay on the CPU: 1 Abs, 1 Neg, 1 Sum" in capfd.readouterr().err) == (device != "cpu://")
 
@@ -151,7 +140,7 @@ def test_a_batch_that_was_made_dynamic_after_the_export_runs(device):
 
 
 def test_an_opset_that_is_too_new_is_named_with_the_remedy():
-    with pytest.raises(ferrule.InvalidModelError, match=r"opset is too new.* opset 25.\n  export the model"):
+    with pytest.raises(ferrule.InvalidModelError, match=r"opset is too new.* opset 28.\n  export the model"):
         build(model("(float[N] x) => (float[N] y) { y = Neg(x) }", opset=99))
 
 

@@ -1,0 +1,136 @@
+#include "weighted_grid_sample.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "deform_attention.kernel.h"
+
+namespace ferrule::ops {
+namespace {
+
+using namespace plugin;
+
+constexpr int kMostLevelsInPattern = 5;
+
+/// `text` once for each level, with its number in place of each #.
+std::string forEachLevel(int levels, const std::string& text, const char* separator = "") {
+  std::string all;
+  for (int level = 0; level < levels; ++level) {
+    std::string one = text;
+    std::ranges::replace(one, '#', static_cast<char>('0' + level));
+    all += (level > 0 ? separator : "") + one;
+  }
+  return all;
+}
+
+/// Deformable DETR and RT-DETR stack the levels' samples and flatten them; RT-DETRv2 and D-FINE join them.
+std::string patternOf(int levels, bool isChannelsLast, bool isStacked) {
+  const auto each = [&](const char* text, const char* separator = "") { return forEachLevel(levels, text, separator); };
+  std::string text;
+  if (isChannelsLast) {
+    text = "Attention <channels_last: int = 1> (weights" + each(", rows#, shape#, grid#") + ") => (y) {" + each(R"(
+      channels# = Transpose <perm = [0, 2, 1]> (rows#)
+      planes# = Reshape <allowzero: int = @_> (channels#, shape#))");
+  } else {
+    text = "Attention (weights" + each(", planes#, grid#") + ") => (y) {";
+  }
+  text += each(R"(
+      samples# = GridSample <mode = "linear", mode = "bilinear"> (planes#, grid#))");
+  if (isStacked) {
+    text += each(" layer# = Unsqueeze <axes = [-2], axes = [3]> (samples#)") +
+            " stack = Concat <axis = -2, axis = 3> (" + each("layer#", ", ") + ")" +
+            " samples = Reshape <allowzero: int = @_> (stack, _)";
+  } else {
+    text += " samples = Concat <axis = -1, axis = 3> (" + each("samples#", ", ") + ")";
+  }
+  return text + R"(
+      weighted = Mul(samples, weights)
+      y = ReduceSum <axes = [-1], axes = [3], keepdims = 0> (weighted) }
+  )";
+}
+
+struct LevelInputs {
+  Input value;
+  Input shape;  ///< For planes, a stand-in that the kernel does not read.
+  Input grid;
+  Expr height;  ///< With channels last, all the pixels.
+  Expr width;
+};
+
+}  // namespace
+
+std::string WeightedGridSample::patterns() {
+  std::string all;
+  for (const bool isChannelsLast : {true, false}) {
+    for (int levels = 1; levels <= kMostLevelsInPattern; ++levels)
+      all += patternOf(levels, isChannelsLast, true) + patternOf(levels, isChannelsLast, false);
+  }
+  return all;
+}
+
+void WeightedGridSample::define(Definition& op) const {
+  const Input weights = op.input("weights", kFloats, {.rank = 4});
+  const bool asRows = channelsLast_ != 0;
+  std::vector<LevelInputs> levels;
+  do {
+    const Input value = op.input("value", kFloats, {.rank = asRows ? 3 : 4});
+    const Input shape = asRows ? op.input("shape", kInt64, {.rank = 1}) : value;
+    levels.push_back({value, shape, op.input("grid", kFloats, {.rank = 4}), value.dim(asRows ? 1 : 2),
+                      asRows ? op.constant(1) : value.dim(3)});
+  } while (static_cast<size_t>(levels.back().grid.abi().index) + 1 < op.inputCount());
+
+  const Input& first = levels[0].value;
+  const Expr batch = levels[0].grid.dim(0);
+  const Expr queries = levels[0].grid.dim(1);
+  const Expr heads = asRows ? max(batch / max(first.dim(0), 1), 1) : op.constant(1);
+  const Expr depth = asRows ? first.dim(2) / heads : first.dim(1);
+  Expr pixels = op.constant(0);
+  Expr points = op.constant(0);
+  for (const auto& [value, shape, grid, height, width] : levels) {
+    op.require(equal(grid.dim(0), batch) * equal(grid.dim(1), queries) * equal(grid.dim(3), 2),
+               "each grid must be [B, Q, P, 2], with the same B and Q");
+    op.require(equal(value.dim(0) * heads, batch) * equal(value.dim(asRows ? 2 : 1), heads * depth),
+               asRows ? "each value must be [N, H·W, M·D], where N·M is the grids' B"
+                      : "each value must be [B, D, H, W], with the same B and D");
+    op.require(asRows ? equal(shape.dim(0), 4) : less(max(height, width), 1 << 24),
+               asRows ? "each shape must be [B, D, H, W]" : "a level's sides must be less than 2^24");
+    pixels = pixels + height * width;
+    points = points + grid.dim(2);
+  }
+  op.require(less(max(pixels, points), 1 << 30), "the levels must have fewer than 2^30 pixels, and as few points");
+  std::vector<Expr> strides{batch, depth, queries, points};
+  Expr stride = op.constant(1);
+  for (int axis = 4; axis-- > 0; stride = stride * weights.dim(axis)) {
+    const Expr isShared = equal(weights.dim(axis), 1);
+    op.require(max(isShared, equal(weights.dim(axis), strides[axis])),
+               "weights must broadcast to [B, D, Q, K], where K counts the points of all the levels");
+    strides[axis] = (1 - isShared) * stride;
+  }
+  const Output y = op.output("y", first.type(), {batch, depth, queries});
+  op.fault("the shape of level {} does not have its value's pixels");
+
+  const auto launchEachLevel = [&] {
+    const Expr blocks = ceilDiv(batch * ceilDiv(depth, LEVEL_CHANNELS_PER_THREAD) * queries, ATTENTION_BLOCK);
+    Expr firstWeight = op.constant(0);
+    for (int index = 0; const auto& [value, shape, grid, height, width] : levels) {
+      // clang-format off
+      op.launch("addLevel", {.grid = {blocks}, .block = {ATTENTION_BLOCK}},
+                {weights, value, shape, grid, y, Arg::workspace(), Arg::report(), weights.type(), value.type(),
+                 grid.type(), first.type(), index, index + 1 == std::ssize(levels) ? 1 : 0, batch, depth, queries,
+                 grid.dim(2), asRows ? heads : op.constant(0), height, width, firstWeight, strides[0], strides[1],
+                 strides[2], strides[3]});
+      // clang-format on
+      firstWeight = firstWeight + grid.dim(2) * strides[3];
+      ++index;
+    }
+  };
+  const Expr sumBytes = batch * depth * queries * 4;
+  op.native<&WeightedGridSample::runOnCpu>({.workspace = max(Layout<Expr>(pixels, points, op.workers()).bytes, sumBytes),
+                                            .values = {std::ssize(levels), pixels, points, strides[0]},
+                                            .module = &kDeformAttentionKernels});
+  launchEachLevel();
+  op.kernels(kDeformAttentionKernels, {.workspace = sumBytes});
+  launchEachLevel();
+}
+
+}  // namespace ferrule::ops

@@ -1,0 +1,48 @@
+#include "builder/tactic_cache.hpp"
+
+#include <fmt/format.h>
+#include <ferrule/log.hpp>
+#include <ferrule/status.hpp>
+
+#include <cstdlib>
+
+#include "core/files.hpp"
+
+namespace ferrule::detail {
+
+TacticCache::TacticCache() {
+  if (const char* own = std::getenv("FERRULE_CACHE")) {
+    folder_ = own;
+  } else if (const char* caches = std::getenv("XDG_CACHE_HOME"); caches != nullptr && *caches == '/') {
+    folder_ = std::filesystem::path(caches) / "ferrule";
+  } else if (const char* home = std::getenv("HOME"); home != nullptr && *home == '/') {
+    folder_ = std::filesystem::path(home) / ".cache/ferrule";
+  }
+}
+
+std::filesystem::path TacticCache::fileOf(const std::string& race) const {
+  return folder_ / fmt::format("{:016x}.tactic", std::hash<std::string>()(race));
+}
+
+std::optional<std::string> TacticCache::winnerOf(const std::string& race) const {
+  if (const auto known = winners_.find(race); known != winners_.end()) return known->second;
+  std::optional<std::string> winner;
+  if (folder_.empty()) return winner;
+  catchStatus([&] {
+    const Blob file = InputFile(fileOf(race)).readAll();
+    if (textOf(file.view()).starts_with(race)) winner = textOf(file.view()).substr(race.size());
+  });
+  return winner;
+}
+
+void TacticCache::remember(const std::string& race, const std::string& winner, bool lasts) {
+  winners_[race] = winner;
+  if (!lasts || folder_.empty()) return;
+  const FerruleStatus failure = catchStatus([&] {
+    std::filesystem::create_directories(folder_);
+    writeFileAtomically(fileOf(race), {bytesOf(race), bytesOf(winner)});
+  });
+  if (failure != nullptr) log(LogLevel::kInfo, fmt::format("a tactic's timing is not cached: {}", failure));
+}
+
+}  // namespace ferrule::detail
