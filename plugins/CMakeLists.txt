@@ -54,6 +54,17 @@ target_link_libraries(ferrule_onnxruntime PRIVATE ferrule_ort_adapter ${CMAKE_DL
 target_link_options(ferrule_onnxruntime PRIVATE LINKER:-z,nodelete)
 ferrule_bundle(ferrule_onnxruntime plugins)
 
+if(FERRULE_BUILDER)
+  find_package(protobuf CONFIG REQUIRED)
+  find_package(ONNX CONFIG REQUIRED)
+  add_library(ferrule_messages MODULE delegates/onnxruntime/messages/messages.cpp)
+  ferrule_export_only(${module_exports} ferrule_messages)
+  target_include_directories(ferrule_messages PRIVATE delegates/onnxruntime)
+  target_link_libraries(ferrule_messages PRIVATE ferrule_ort_adapter ONNX::onnx_proto protobuf::libprotobuf)
+  ferrule_bundle(ferrule_messages "")
+endif()
+ferrule_compile_in_batches(ferrule_onnxruntime)
+
 # The packaged ONNX Runtime is the library in Microsoft's Python package.
 find_path(ONNXRUNTIME_PACKAGE capi/onnxruntime_validation.py PATH_SUFFIXES lib/python3.12/site-packages/onnxruntime
           DOC "The folder of the Python package onnxruntime" REQUIRED)

@@ -52,6 +52,12 @@ void* KernelCall::dataOf(OrtValue& value) const {
   return data;
 }
 
+void* KernelCall::computeStream() const {
+  void* stream = nullptr;
+  check(api_, api_.KernelContext_GetGPUComputeStream(&context_, &stream));
+  return stream;
+}
+
 FerruleThreads KernelCall::threads(int32_t count) {
   return {this, count, [](void* pool, int32_t workers, void (*work)(void*, size_t), void* user) {
             const auto& call = *static_cast<KernelCall*>(pool);

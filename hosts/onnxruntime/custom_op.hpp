@@ -30,6 +30,9 @@ class KernelCall {
   OrtValue* output(size_t index, std::span<const int64_t> shape) const;
   void* dataOf(OrtValue& value) const;
 
+  /// The CUstream of a GPU's provider; null is the default one.
+  void* computeStream() const;
+
   /// The session's thread pool, as `count` workers.
   FerruleThreads threads(int32_t count);
 

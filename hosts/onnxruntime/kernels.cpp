@@ -96,7 +96,7 @@ void moveToGpu(const OrtApi& api, KernelCall& kernel, Call& call) {
     check(api, api.GetTensorMemoryInfo(kernel.inputValues()[i], &memory));
     kernel.inputs()[i].device = deviceOf(api, *memory);
   }
-  check(api, api.KernelContext_GetGPUComputeStream(&kernel.context(), &call.stream));
+  call.stream = kernel.computeStream();
   if (call.stream == nullptr) call.stream = cudaDefaultStream();
 }
 

@@ -87,8 +87,7 @@ class Domains {
   /// Where a field chooses another type, shape inference says so.
   void addCustom(const OperatorSchema& schema, bool onCuda) {
     const CreatorHandle& creator = schema.creator;
-    OpSpec spec{
-        .name = creator->name, .firstOpset = kLastOpset, .provider = onCuda ? "CUDAExecutionProvider" : nullptr};
+    OpSpec spec{.name = creator->name, .firstOpset = kLastOpset, .provider = onCuda ? kCudaProvider : nullptr};
     bool versionsDiffer = false;
     for (const CreatorHandle& other : creators_) {
       if (other->name != creator->name || other->nameSpace != creator->nameSpace) continue;

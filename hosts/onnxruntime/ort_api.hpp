@@ -14,6 +14,8 @@ namespace ferrule::ort {
 /// ONNX Runtime 1.18 has everything that is used here.
 inline constexpr uint32_t kApiVersion = 18;
 
+inline constexpr const char* kCudaProvider = "CUDAExecutionProvider";
+
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 

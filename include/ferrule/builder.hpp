@@ -30,6 +30,9 @@ struct BuildOptions {
   std::function<void(std::string_view)> progress = {};
 };
 
+/// A `BuildOptions::progress` that writes lines to standard error.
+FERRULE_API void printProgress(std::string_view activity);
+
 FERRULE_API Engine build(const std::filesystem::path& model, const BuildOptions& options = {});
 
 /// From a serialized ModelProto, which can have no external data.

@@ -1,8 +1,8 @@
 #include <ferrule/plugin.hpp>
 
 #include "deform_attention/deform_attention.hpp"
-#include "deform_conv/deform_conv.hpp"
 #include "deform_attention/weighted_grid_sample.hpp"
+#include "deform_conv/deform_conv.hpp"
 #include "grid_sample/grid_sample.hpp"
 #include "letterbox/letterbox.hpp"
 #include "nms/efficient_nms.hpp"
@@ -13,4 +13,5 @@ FERRULE_PLUGIN_LIBRARY(ferrule::ops::GridSample, ferrule::ops::GridSampler, ferr
                        ferrule::ops::NonMaxSuppression, ferrule::ops::EfficientNms, ferrule::ops::RoiAlign,
                        ferrule::ops::RoiAlign10, ferrule::ops::TensorRtRoiAlign, ferrule::ops::MmcvRoiAlign,
                        ferrule::ops::DeformConv, ferrule::ops::TensorRtDeformConv, ferrule::ops::MmcvDeformConv,
-                       ferrule::ops::TensorRtDeformAttention, ferrule::ops::MmcvDeformAttention, ferrule::ops::WeightedGridSample)
+                       ferrule::ops::TensorRtDeformAttention, ferrule::ops::MmcvDeformAttention,
+                       ferrule::ops::WeightedGridSample)

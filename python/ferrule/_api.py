@@ -25,13 +25,15 @@ def build(
     embed_plugins: bool = False,
     threads: int | None = None,
     onnxruntime: Path | None = None,
+    progress: bool = True,
 ) -> _core.Engine:
     """Builds an engine from an ONNX model: a path, bytes or a ModelProto.
 
     `target` is "host", a tag, a kind, a device's URI, a config, or a list of those; the engine that is returned runs on
     the first that is present. `shapes` gives dynamic inputs one shape, or their (least, typical, most). Without
     `fallback`, a node that no operator takes on a target is an error. `embed_plugins` puts the plugin libraries that
-    the engine uses into its file.
+    the engine uses into its file. With `progress`, a build that takes over two seconds says on standard error what it
+    is doing.
     """
     from ferrule import _builder
     from ferrule.target import Target
@@ -41,7 +43,9 @@ def build(
     plugins = paths_of(plugins)
     runtime = runtime_options(plugins, threads, onnxruntime)
     source = source_of(model, "a model")
-    built = _builder.build(source, runtime, targets, ranges_of(shapes), bool(fallback), bool(embed_plugins))
+    built = _builder.build(
+        source, runtime, targets, ranges_of(shapes), bool(fallback), bool(embed_plugins), bool(progress)
+    )
     return remember_settings(built, plugins, threads, onnxruntime)
 
 

@@ -46,6 +46,7 @@ def build(
     shapes: dict[str, list[list[int]]],
     fallback: bool,
     embed_plugins: bool,
+    progress: bool,
     /,
 ) -> Engine: ...
 def survey(format: int, scheme: str, measure: bool, /) -> str: ...

@@ -24,6 +24,15 @@ void forEachItem(nb::handle mapping, const char* role, const Visit& visit) {
   for (const auto [key, array] : items) visit(textOf(key), array);
 }
 
+nb::module_ messages() {
+  return nb::module_::import_("ferrule._messages");
+}
+
+nb::object decode(const Tensor& message) {
+  const Tensor onHost = message.copyTo("cpu://");
+  return messages().attr("decode")(nb::bytes(onHost.data(), onHost.byteSize()));
+}
+
 /// One call's arrays as tensors by position, and its results as arrays again.
 class EngineCall {
  public:
@@ -31,6 +40,10 @@ class EngineCall {
       : inputs(engine.inputs().size()), results(engine.outputs().size()), engine_(engine) {
     forEachItem(given, "inputs", [&](std::string_view name, nb::handle array) {
       const size_t index = engine.inputIndex(name);
+      if (const std::string& kind = engine.inputs()[index].message; !kind.empty()) {
+        inputs[index] = toTensor(messages().attr("encode")(array, kind, name));
+        return;
+      }
       inputs[index] =
           toTensor(array, {.role = "input", .name = name, .stream = stream, .plainType = engine.inputs()[index].type});
       kind_.notice(array, inputs[index]);
@@ -50,7 +63,9 @@ class EngineCall {
     nb::dict named;
     for (size_t i = 0; i < results.size(); ++i) {
       named[strOf(engine_.outputs()[i].name)] =
-          kind_.convert(results[i], arrays_.empty() ? nb::handle() : nb::handle(arrays_[i]));
+          !engine_.outputs()[i].message.empty()
+              ? decode(results[i])
+              : kind_.convert(results[i], arrays_.empty() ? nb::handle() : nb::handle(arrays_[i]));
     }
     return named;
   }
@@ -87,7 +102,9 @@ void bindEngine(nb::module_& module) {
     const nb::object make = nb::module_::import_("ferrule._arrays").attr("TensorSpec");
     nb::dict named;
     for (const TensorSpec& spec : specs)
-      named[strOf(spec.name)] = make(nameOf(spec.type), spec.shape ? nb::object(tupleOf(*spec.shape)) : nb::none());
+      named[strOf(spec.name)] =
+          make(spec.message.empty() ? nameOf(spec.type) : spec.message,
+               spec.shape && spec.message.empty() ? nb::object(tupleOf(*spec.shape)) : nb::none());
     return named;
   };
   nb::class_<SharedContext>(module, "Context", "The buffers and the stream of one thread's runs.")

@@ -18,11 +18,15 @@ namespace detail {
 namespace {
 
 constexpr const char* kPluginHint = "\n  pass its library with --plugin (plugins=[...])";
+constexpr const char* kProviderHint =
+    "\n  ONNX Runtime's CUDA provider could run its nodes: install onnxruntime-gpu, or name its library with "
+    "--onnxruntime";
 
 class Builder {
  public:
   Builder(pb::ModelProto proto, const ModelPath& path, const BuildOptions& options, Progress& progress)
-      : options_(options), progress_(progress),
+      : options_(options),
+        progress_(progress),
         registry_(makeRegistry(options.runtime)),
         model_(importModel(std::move(proto), path, registry_->getVisibleCreators(CreatorKind::kOperator))) {
     applyShapeRanges(*model_.proto.mutable_graph(), options.shapes);
@@ -45,8 +49,8 @@ class Builder {
     for (BuildTarget& target : targets) {
       try {
         const Analysis& analysis = analysisFor(target.isFreestanding());
-        writer.addTarget(TargetWriter(model_, analysis, writer, target, delegate_, tactics, progress_)
-                             .write(stagesFor(target)));
+        writer.addTarget(
+            TargetWriter(model_, analysis, writer, target, delegate_, tactics, progress_).write(stagesFor(target)));
       } catch (...) {
         if (target.main().name() == "cpu://") throw;
         rethrowWith(ErrorCode::kInvalidModel, "for " + target.main().name());
@@ -96,12 +100,32 @@ class Builder {
     return *analysis;
   }
 
+  bool delegateHasCuda() const {
+    const auto computesOn = delegate_ ? delegate_->abi->delegate->computesOn : nullptr;
+    const std::filesystem::path& runtime = options_.runtime.onnxruntime;
+    return computesOn != nullptr && computesOn(runtime.empty() ? nullptr : runtime.c_str(), kDLCUDA) != 0;
+  }
+
+  /// Whether the model needs the delegate, and that can have all of it on the target's device.
+  bool delegatesOn(BuildTarget& target) {
+    if (target.main().machine().scheme != "cuda" || target.isFreestanding()) return false;
+    const pb::GraphProto& graph = model_.proto.graph();
+    const Analysis& analysis = analysisFor(false);
+    const auto isOurs = [&](const pb::NodeProto& node) {
+      const Match& match = analysis.matches.at(node.name());
+      return runsOn(match, target.main().machine()) || runsOn(match, target.side(false).machine());
+    };
+    const auto isOnHost = [&](const pb::ValueInfoProto& port) { return isMessage(port.type()); };
+    return !std::ranges::all_of(graph.node(), isOurs) && std::ranges::none_of(graph.input(), isOnHost) &&
+           std::ranges::none_of(graph.output(), isOnHost) && delegateHasCuda();
+  }
+
   std::vector<Stage> stagesFor(BuildTarget& target) {
     const pb::GraphProto& graph = model_.proto.graph();
     const Analysis& analysis = analysisFor(target.isFreestanding());
     const Machine& host = target.side(false).machine();
     const Machine& main = target.main().machine();
-    auto stages = partition(graph, analysis, host, main);
+    auto stages = delegatesOn(target) ? asOnePart(graph) : partition(graph, analysis, host, main);
     const bool isCut = stages.has_value();
     if (!stages) stages = partition(graph, analysis, host, host);
 
@@ -118,7 +142,7 @@ class Builder {
             !runsOn(match, main) && (!options_.fallback || (isDelegated && (!delegate_ || target.isFreestanding())));
         if (isRefused && !refused.contains(node->op_type()))
           refused[node->op_type()] = explain(*node, match, target.main().name());
-        if (!stage.onDevice) ++onCpu[node->op_type()];
+        if (!stage.onDevice || (!isDelegated && !runsOn(match, main))) ++onCpu[node->op_type()];
       }
     }
     if (!refused.empty()) {
@@ -130,9 +154,9 @@ class Builder {
     if (target.hasDevice() && !onCpu.empty()) {
       std::string nodes;
       for (const auto& [op, count] : onCpu) nodes += fmt::format("{}{} {}", nodes.empty() ? "" : ", ", count, op);
-      log(LogLevel::kWarning,
-          fmt::format("for {}, these nodes stay on the CPU{}: {}", target.main().name(),
-                      isCut ? "" : ", since a value between the two is no tensor of a known type", nodes));
+      log(LogLevel::kWarning, fmt::format("for {}, these nodes stay on the CPU{}: {}{}", target.main().name(),
+                                          isCut ? "" : ", since a value between the two is no tensor of a known type",
+                                          nodes, main.scheme == "cuda" && !delegateHasCuda() ? kProviderHint : ""));
     }
     return stages.value();
   }
@@ -178,8 +202,7 @@ class Builder {
 };
 
 template <class Parse>
-Engine buildFrom(const std::string& name, const ModelPath& path,
-                 const BuildOptions& options, const Parse& parse) {
+Engine buildFrom(const std::string& name, const ModelPath& path, const BuildOptions& options, const Parse& parse) {
   return recording(options.runtime.registry, [&] {
     try {
       Progress progress(options.progress);
@@ -194,9 +217,12 @@ Engine buildFrom(const std::string& name, const ModelPath& path,
 }  // namespace
 }  // namespace detail
 
+void printProgress(std::string_view activity) {
+  fmt::println(stderr, "ferrule: {}", activity);
+}
+
 Engine build(const std::filesystem::path& model, const BuildOptions& options) {
-  return detail::buildFrom(model.string(), model, options,
-                           [&] { return detail::readModel(model); });
+  return detail::buildFrom(model.string(), model, options, [&] { return detail::readModel(model); });
 }
 
 Engine build(std::span<const std::byte> model, const BuildOptions& options) {

@@ -1,5 +1,7 @@
 #include "builder/engine_writer.hpp"
 
+#include <onnx/defs/data_type_utils.h>
+
 #include <algorithm>
 
 #include "core/fail.hpp"
@@ -55,18 +57,14 @@ EngineWriter::EngineWriter(const ImportedModel& model, const Analysis& analysis,
 
 format::PortT EngineWriter::port(const pb::ValueInfoProto& info, const char* role) {
   const pb::TypeProto& type = typeIn(analysis_.types, info.name());
-  const Dims dims = dimsOf(type);
-  if (typeOf(type) == DataType::kNone && !model_.constants.contains(info.name())) {
-    const int32_t code = type.tensor_type().elem_type();
-    fail(ErrorCode::kInvalidModel, "{} {:?} {}; an engine takes and gives tensors of numbers", role, info.name(),
-         code != 0 ? "has the element type " + pb::TensorProto::DataType_Name(code)
-         : type.value_case() == 0 || type.has_tensor_type() ? "has no type"
-                                                            : "is no tensor");
-  }
+  const Dims dims = isMessage(type) ? std::vector<int64_t>{-1} : dimsOf(type);
+  if (typeOf(type) == DataType::kNone && !isMessage(type) && !model_.constants.contains(info.name()))
+    fail(ErrorCode::kInvalidModel, "{} {:?} has no type", role, info.name());
   format::PortT result;
   result.value = value(info.name());
   result.ranked = dims.has_value();
-  if (dims) result.most = withDeclaredDims(type, info.type(), model_.proto.graph());
+  if (dims) result.most = isMessage(type) ? *dims : withDeclaredDims(type, info.type(), model_.proto.graph());
+  if (isMessage(type)) result.message = *pb::Utils::DataTypeUtils::ToType(type);
   if (result.most.size() > kMaxRank) {
     fail(ErrorCode::kInvalidModel, "{} {:?} has {} axes; the limit is {}", role, info.name(), result.most.size(),
          kMaxRank);
@@ -77,8 +75,9 @@ format::PortT EngineWriter::port(const pb::ValueInfoProto& info, const char* rol
 
 int32_t EngineWriter::value(const std::string& name) {
   const auto constant = model_.constants.find(name);
-  return value(name,
-               constant != model_.constants.end() ? constant->second.type() : typeOf(typeIn(analysis_.types, name)));
+  if (constant != model_.constants.end()) return value(name, constant->second.type());
+  const pb::TypeProto& type = typeIn(analysis_.types, name);
+  return value(name, isMessage(type) ? DataType::kUInt8 : typeOf(type));
 }
 
 int32_t EngineWriter::value(const std::string& name, DataType type) {

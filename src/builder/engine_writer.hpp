@@ -16,7 +16,7 @@ namespace ferrule::detail {
 /// Collects what an engine's targets share: its tensors, weights and libraries.
 class EngineWriter {
  public:
-  /// Declares the inputs and outputs. Throws for one that is no tensor of a type that Ferrule has.
+  /// Declares the inputs and outputs. Throws for one of no known type.
   EngineWriter(const ImportedModel& model, const Analysis& analysis, const BuildOptions& options);
 
   /// A tensor of the main graph. Throws if it was `type`d otherwise before.

@@ -59,7 +59,8 @@ bool readsOnlyAFixedShape(const pb::NodeProto& node, const Analysis& analysis) {
 
 }  // namespace
 
-std::unordered_set<std::string> findFreeNodes(pb::GraphProto& part, const ImportedModel& model, const Analysis& analysis) {
+std::unordered_set<std::string> findFreeNodes(pb::GraphProto& part, const ImportedModel& model,
+                                              const Analysis& analysis) {
   const auto isContested = [&](const pb::NodeProto& node) {
     const Match& match = analysis.matches.at(node.name());
     return match.isStandard && match.definition;
@@ -79,7 +80,8 @@ std::unordered_set<std::string> findFreeNodes(pb::GraphProto& part, const Import
     }
     isConstant |= readsOnlyAFixedShape(node, analysis);
     for (const pb::AttributeProto& attribute : node.attribute()) recipe += ";" + attribute.SerializeAsString();
-    for (int i = 0; i < node.output_size(); ++i) values.define(node.output(i), fmt::format("{} {}", i, recipe), isConstant);
+    for (int i = 0; i < node.output_size(); ++i)
+      values.define(node.output(i), fmt::format("{} {}", i, recipe), isConstant);
     if (!isContested(node) || node.output_size() != 1) continue;
 
     const auto [first, isFirst] = firstResults.try_emplace(recipe, node.output(0));

@@ -42,7 +42,8 @@ struct Expansion {
     nodes += more.nodes;
     bytes += more.bytes;
     graphDepth = std::max(graphDepth, more.graphDepth);
-    if (nodes > kMostNodes) fail(ErrorCode::kInvalidModel, "it has more than {} nodes, with its functions inlined", kMostNodes);
+    if (nodes > kMostNodes)
+      fail(ErrorCode::kInvalidModel, "it has more than {} nodes, with its functions inlined", kMostNodes);
     if (graphDepth > kDeepestGraph) fail(ErrorCode::kInvalidModel, "it has graphs more than {} deep", kDeepestGraph);
     requireMessageSize(bytes);
   }
@@ -116,7 +117,8 @@ class AttributeBinder {
       node.mutable_attribute()->DeleteSubrange(i, 1);
       if (value == values.end()) continue;
       // Attributes that are handed down can multiply too, and a graph among them has nodes.
-      copied_.add({.nodes = static_cast<uint64_t>(value->second->g().node_size()), .bytes = value->second->ByteSizeLong()});
+      copied_.add(
+          {.nodes = static_cast<uint64_t>(value->second->g().node_size()), .bytes = value->second->ByteSizeLong()});
       (*node.add_attribute() = *value->second).set_name(name);
     }
   }

@@ -35,7 +35,8 @@ Fuser::Fuser(const std::vector<CreatorHandle>& operators) {
   for (const CreatorHandle& creator : operators) {
     const bool isNewest = creator == newestCreator(operators, creator->nameSpace, creator->name);
     if (!isNewest || !seen.insert(creator->abi->op).second) continue;
-    for (Pattern& pattern : Pattern::declaredBy(creator)) byLastType_[pattern.last().op_type()].push_back(std::move(pattern));
+    for (Pattern& pattern : Pattern::declaredBy(creator))
+      byLastType_[pattern.last().op_type()].push_back(std::move(pattern));
   }
 }
 

@@ -37,7 +37,8 @@ Tensor GraphIndex::constantOf(const std::string& name) const {
   const bool isCopy = maker != nullptr && maker->op_type() == "Identity" && maker->input_size() == 1;
   const std::string& source = isCopy ? maker->input(0) : name;
   const auto entry = entries_.find(source);
-  if (entry == entries_.end() || !entry->second.isDefined) return outer_ != nullptr ? outer_->constantOf(source) : Tensor();
+  if (entry == entries_.end() || !entry->second.isDefined)
+    return outer_ != nullptr ? outer_->constantOf(source) : Tensor();
   if (entry->second.initializer != nullptr) return readTensorProto(*entry->second.initializer);
   if (entry->second.maker != nullptr && entry->second.maker->op_type() == "Constant") {
     pb::NodeProto copy = *entry->second.maker;

@@ -89,8 +89,7 @@ void sortAndPrune(pb::GraphProto& graph) {
   graph.mutable_node()->Swap(&sorted);
 }
 
-ImportedModel importModel(pb::ModelProto proto, const ModelPath& path,
-                          const std::vector<CreatorHandle>& operators) {
+ImportedModel importModel(pb::ModelProto proto, const ModelPath& path, const std::vector<CreatorHandle>& operators) {
   ImportedModel model{std::move(proto), {}};
   if (model.proto.graph().output().empty()) fail(ErrorCode::kInvalidModel, "it has no output");
   dropInitializersFromInputs(model.proto);

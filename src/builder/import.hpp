@@ -21,8 +21,7 @@ struct ImportedModel {
 };
 
 /// A local function that one of `operators` implements stays a node.
-ImportedModel importModel(pb::ModelProto proto, const ModelPath& path,
-                          const std::vector<CreatorHandle>& operators);
+ImportedModel importModel(pb::ModelProto proto, const ModelPath& path, const std::vector<CreatorHandle>& operators);
 
 /// Puts the nodes in an order that can run, the given one wherever that can, and drops those that no output needs.
 void sortAndPrune(pb::GraphProto& graph);

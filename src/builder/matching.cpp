@@ -161,8 +161,7 @@ class Analyzer final : public pb::ISchemaRegistry {
       const pb::TypeProto* type = match.signature[i].present ? context.getInputType(i) : nullptr;
       if (type == nullptr) continue;
       known.dims[i] = dimsOf(*type);
-      const bool isKnown = type->has_tensor_type() ? type->tensor_type().elem_type() != 0 : type->value_case() != 0;
-      hasForeignType |= isKnown && typeOf(*type) == DataType::kNone;
+      hasForeignType |= isMessage(*type);
       const auto rank = known.dims[i] ? static_cast<int32_t>(known.dims[i]->size()) : FERRULE_ANY_RANK;
       if (isFirstCase_) match.signature[i] = {true, typeOf(*type), rank};
     }

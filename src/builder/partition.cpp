@@ -45,6 +45,12 @@ bool runsOn(const Match& match, const Machine& machine) {
   return match.definition && !match.definition->tacticsFor(machine).empty();
 }
 
+std::vector<Stage> asOnePart(const pb::GraphProto& graph) {
+  Stage stage{.onDevice = true, .isDelegated = true};
+  for (const pb::NodeProto& node : graph.node()) stage.nodes.push_back(&node);
+  return {stage};
+}
+
 std::optional<std::vector<Stage>> partition(const pb::GraphProto& graph, const Analysis& analysis, const Machine& host,
                                             const Machine& device) {
   std::vector<bool> onDevice;

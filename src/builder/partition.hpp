@@ -16,6 +16,9 @@ struct Stage {
 
 bool runsOn(const Match& match, const Machine& machine);
 
+/// The whole graph for a delegate that runs on the device.
+std::vector<Stage> asOnePart(const pb::GraphProto& graph);
+
 /// Cuts the graph, and only between `host` and `device`, which may be the same. Absent where a cut would cross a value
 /// that is no tensor of a known type.
 std::optional<std::vector<Stage>> partition(const pb::GraphProto& graph, const Analysis& analysis, const Machine& host,

@@ -17,7 +17,8 @@ constexpr std::string_view kAnything = "_";
 /// A longer constant is no attribute, and is not worth reading.
 constexpr size_t kLongestConstant = 64;
 
-/// Makes 2, 2.0 and [2] alike, as they are to an operator that takes an attribute in one opset and an input in the next.
+/// Makes 2, 2.0 and [2] alike, as they are to an operator that takes an attribute in one opset and an input in the
+/// next.
 std::variant<std::string, std::vector<double>> comparable(const FieldValue& value) {
   return std::visit(
       [](const auto& held) -> std::variant<std::string, std::vector<double>> {
@@ -70,7 +71,8 @@ class Pattern::Search {
       if (paired->second != theirs || ours.empty() != theirs.empty()) return false;
       const pb::NodeProto* wanted = pattern_->makerOf(ours);
       if (!isNew || wanted == nullptr) continue;
-      if (!(wanted->op_type() == "Constant" ? pairConstant(*wanted, theirs) : pairNode(*wanted, ours, theirs))) return false;
+      if (!(wanted->op_type() == "Constant" ? pairConstant(*wanted, theirs) : pairNode(*wanted, ours, theirs)))
+        return false;
       if (!commutes(*wanted)) continue;
       if (Search straight = *this; straight.run()) {
         *this = std::move(straight);
@@ -93,7 +95,8 @@ class Pattern::Search {
 
   bool pairNode(const pb::NodeProto& wanted, const std::string& ours, const std::string& theirs) {
     const pb::NodeProto* node = graph_->makerOf(theirs);
-    if (node == nullptr || !isSameType(wanted, *node) || nodes.emplace(&wanted, node).first->second != node) return false;
+    if (node == nullptr || !isSameType(wanted, *node) || nodes.emplace(&wanted, node).first->second != node)
+      return false;
     const auto output = static_cast<int>(std::ranges::find(wanted.output(), ours) - wanted.output().begin());
     if (wanted.output_size() != node->output_size() || node->output(output) != theirs) return false;
 
@@ -156,7 +159,8 @@ std::vector<Pattern> Pattern::declaredBy(const CreatorHandle& creator) try {
   const char* text = creator->abi->op->patterns;
   for (pb::OnnxParser parser(text != nullptr ? text : ""); !parser.EndOfInput();) {
     pb::FunctionProto function;
-    if (const auto status = parser.Parse(function); !status.IsOK()) fail(ErrorCode::kPlugin, "{}", status.ErrorMessage());
+    if (const auto status = parser.Parse(function); !status.IsOK())
+      fail(ErrorCode::kPlugin, "{}", status.ErrorMessage());
     patterns.push_back({creator, std::move(function)});
   }
   return patterns;
@@ -170,7 +174,8 @@ Pattern::Pattern(CreatorHandle creator, pb::FunctionProto function)
   for (int i = 0; i < function_.node_size(); ++i) {
     for (const std::string& name : function_.node(i).input()) {
       unread.erase(name);
-      if (name.empty() || name == kAnything || makers_.contains(name) || std::ranges::count(function_.input(), name) > 0)
+      if (name.empty() || name == kAnything || makers_.contains(name) ||
+          std::ranges::count(function_.input(), name) > 0)
         continue;
       fail(ErrorCode::kPlugin, "it reads {:?}, which is neither an input nor made before", name);
     }
@@ -206,7 +211,8 @@ std::optional<Occurrence> Pattern::find(const pb::NodeProto& last, const GraphIn
   node.set_op_type(creator_->name);
   node.add_output(last.output(0));
   for (const std::string& input : function_.input()) node.add_input(search.tensors[input]);
-  for (const pb::AttributeProto& fixed : function_.attribute_proto()) search.fields.emplace(fixed.name(), fieldOf(fixed));
+  for (const pb::AttributeProto& fixed : function_.attribute_proto())
+    search.fields.emplace(fixed.name(), fieldOf(fixed));
   search.fields["plugin_version"] = creator_->version;
   for (const auto& [name, value] : search.fields) setAttribute(node, name, value);
   return found;

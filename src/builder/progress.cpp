@@ -1,6 +1,7 @@
 #include "builder/progress.hpp"
 
 #include <fmt/format.h>
+#include <ferrule/interrupt.hpp>
 #include <ferrule/status.hpp>
 
 #include <chrono>
@@ -13,6 +14,7 @@ Progress::Progress(Listener listener) : listener_(std::move(listener)) {
 }
 
 void Progress::begin(std::string activity, size_t total) {
+  Interrupter::check();
   const std::scoped_lock lock(mutex_);
   activity_ = std::move(activity);
   done_ = 0;
@@ -20,6 +22,7 @@ void Progress::begin(std::string activity, size_t total) {
 }
 
 void Progress::advance() {
+  Interrupter::check();
   const std::scoped_lock lock(mutex_);
   ++done_;
 }

@@ -17,7 +17,7 @@ class Progress {
   /// `listener` may be empty.
   explicit Progress(Listener listener);
 
-  /// `total` is how many times `advance` will be called, if at all.
+  /// `total` is how many times `advance` will be called, if at all. Both throw once the build is interrupted.
   void begin(std::string activity, size_t total = 0);
   void advance();
 

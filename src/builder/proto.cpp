@@ -15,8 +15,10 @@ namespace ferrule::detail {
 
 void requireMessageSize(uint64_t bytes) {
   if (bytes <= INT_MAX) return;
-  fail(ErrorCode::kInvalidModel, "it needs an ONNX message of {} bytes, and the limit is 2 GiB; larger weights must be "
-       "the main graph's initializers, in external data", bytes);
+  fail(ErrorCode::kInvalidModel,
+       "it needs an ONNX message of {} bytes, and the limit is 2 GiB; larger weights must be "
+       "the main graph's initializers, in external data",
+       bytes);
 }
 
 pb::ModelProto readModel(const std::filesystem::path& path) {
@@ -33,7 +35,8 @@ pb::ModelProto parseModel(ByteView bytes) {
   requireMessageSize(bytes.size());
   pb::ModelProto model;
   if (!model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph())
-    fail(ErrorCode::kInvalidModel, "it is no ONNX model, it is damaged, or it has graphs more than {} deep", kDeepestGraph);
+    fail(ErrorCode::kInvalidModel, "it is no ONNX model, it is damaged, or it has graphs more than {} deep",
+         kDeepestGraph);
   return model;
 }
 
@@ -127,6 +130,11 @@ DataType typeOf(const pb::TypeProto& type) {
   return fromOnnx(type.tensor_type().elem_type());
 }
 
+bool isMessage(const pb::TypeProto& type) {
+  const bool isKnown = type.has_tensor_type() ? type.tensor_type().elem_type() != 0 : type.value_case() != 0;
+  return isKnown && typeOf(type) == DataType::kNone;
+}
+
 Dims dimsOf(const pb::TypeProto& type) {
   if (!type.tensor_type().has_shape()) return std::nullopt;
   std::vector<int64_t> dims;
@@ -181,6 +189,7 @@ std::optional<pb::TensorProto> takeConstant(pb::NodeProto& node) {
   pb::AttributeProto& value = *node.mutable_attribute(0);
   pb::TensorProto tensor;
   if (value.name() == "value") {
+    if (fromOnnx(value.t().data_type()) == DataType::kNone) return std::nullopt;
     tensor.Swap(value.mutable_t());
   } else if (value.name() == "value_int" || value.name() == "value_ints") {
     tensor.set_data_type(pb::TensorProto::INT64);

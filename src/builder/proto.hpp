@@ -59,6 +59,8 @@ void dropInitializersFromInputs(pb::ModelProto& model);
 
 /// kNone for what is no tensor, or has a type that Ferrule lacks.
 DataType typeOf(const pb::TypeProto& type);
+/// Whether a value of this type enters and leaves an engine as a message: it is known, and no tensor of Ferrule's.
+bool isMessage(const pb::TypeProto& type);
 Dims dimsOf(const pb::TypeProto& type);
 pb::ValueInfoProto makeValueInfo(const std::string& name, DataType type, const Dims& dims = {});
 

@@ -107,13 +107,16 @@ std::string describeRace(const Match& match, const std::vector<size_t>& tactics,
   const Creator& creator = *match.instance->creator();
   const Definition& definition = match.definition.value();
   std::error_code absent;
-  std::string text = fmt::format("{:?} {:?} {:?}\n{:?} {} {}\n{:?} {:?} {:?} {}\n", creator.nameSpace, creator.name,
-                                 creator.version, creator.library, std::filesystem::file_size(creator.library, absent),
-                                 std::filesystem::last_write_time(creator.library, absent).time_since_epoch().count(),
-                                 device.uri, device.name, device.architecture, transport::hostDevice().threads(threads).count);
+  std::string text =
+      fmt::format("{:?} {:?} {:?}\n{:?} {} {}\n{:?} {:?} {:?} {}\n", creator.nameSpace, creator.name, creator.version,
+                  creator.library, std::filesystem::file_size(creator.library, absent),
+                  std::filesystem::last_write_time(creator.library, absent).time_since_epoch().count(), device.uri,
+                  device.name, device.architecture, transport::hostDevice().threads(threads).count);
   for (const size_t tactic : tactics) {
-    const auto code = definition.code[tactic].module != nullptr ? definition.kernelCode(tactic) : transport::KernelCode();
-    text += fmt::format("{:?} {:x}\n", definition.plan.tactics[tactic].name, hash(code.source + code.ptx + code.binary));
+    const auto code =
+        definition.code[tactic].module != nullptr ? definition.kernelCode(tactic) : transport::KernelCode();
+    text +=
+        fmt::format("{:?} {:x}\n", definition.plan.tactics[tactic].name, hash(code.source + code.ptx + code.binary));
   }
   flatbuffers::FlatBufferBuilder plan;
   plan.Finish(format::Plan::Pack(plan, &definition.plan));

@@ -36,7 +36,8 @@ TargetWriter::TargetWriter(const ImportedModel& model, const Analysis& analysis,
       engine_(engine),
       built_(target),
       delegate_(std::move(delegate)),
-      tactics_(tactics), progress_(progress) {
+      tactics_(tactics),
+      progress_(progress) {
   const pb::GraphProto& graph = model.proto.graph();
   for (const auto& constant : graph.initializer()) initializers_[constant.name()] = &constant;
   for (const auto& constant : graph.sparse_initializer()) sparseInitializers_[constant.values().name()] = &constant;
@@ -50,7 +51,8 @@ TargetWriter::TargetWriter(const ImportedModel& model, const Analysis& analysis,
 std::unique_ptr<format::TargetT> TargetWriter::write(const std::vector<Stage>& stages) {
   target_ = built_.describe();
   const auto isOurs = [](const auto& named) { return named.second.definition.has_value(); };
-  progress_.begin("choosing tactics and compiling kernels for " + target_->name, std::ranges::count_if(analysis_.matches, isOurs));
+  progress_.begin("choosing tactics and compiling kernels for " + target_->name,
+                  std::ranges::count_if(analysis_.matches, isOurs));
   for (size_t i = 0; i < stages.size(); ++i) {
     for (const pb::NodeProto* node : stages[i].nodes) {
       for (const std::string& name : namesReadBy(*node)) lastReader_[name] = i;
@@ -143,6 +145,7 @@ std::unique_ptr<format::PartT> TargetWriter::writePart(const Stage& stage, size_
   for (const pb::NodeProto* node : stage.nodes) *graph.add_node() = *node;
 
   auto part = std::make_unique<format::PartT>();
+  part->on_device = stage.onDevice;
   std::map<std::string, int64_t> opCounts;
   adoptGuests(graph, *part, opCounts, findFreeNodes(graph, model_, analysis_));
   declareBorders(graph, *part, index);
@@ -153,21 +156,23 @@ std::unique_ptr<format::PartT> TargetWriter::writePart(const Stage& stage, size_
   return part;
 }
 
-void TargetWriter::adoptGuests(pb::GraphProto& graph, format::PartT& part, std::map<std::string, int64_t>& opCounts, const std::unordered_set<std::string>& free) {
+void TargetWriter::adoptGuests(pb::GraphProto& graph, format::PartT& part, std::map<std::string, int64_t>& opCounts,
+                               const std::unordered_set<std::string>& free) {
   std::unordered_set<std::string> described;
   for (const auto* infos : {&graph.value_info(), &graph.output()}) {
     for (const pb::ValueInfoProto& info : *infos) described.insert(info.name());
   }
   for (pb::NodeProto& node : *graph.mutable_node()) {
     const Match& match = analysis_.matches.at(node.name());
-    if (!runsOn(match, built_.side(false).machine()) || free.contains(node.name())) {
+    const bool onDevice = part.on_device && runsOn(match, built_.main().machine());
+    if (!(onDevice || runsOn(match, built_.side(false).machine())) || free.contains(node.name())) {
       ++opCounts[qualifiedName(domainOf(node.domain()), node.op_type())];
       forEachSubgraph(node, [&](pb::GraphProto& inner) { adoptGuests(inner, part, opCounts, free); });
       continue;
     }
     // Each guest is a type of its own, with exactly its tensors. That leaves the delegate's operator of the same name
     // to the nodes that ours refused.
-    format::NodeT& guest = *part.guests.emplace_back(writeNode(node, false, true));
+    format::NodeT& guest = *part.guests.emplace_back(writeNode(node, onDevice, true));
     guest.guest_type = node.op_type() + "_" + std::to_string(part.guests.size());
     pb::NodeProto renamed;
     renamed.set_name(node.name());
@@ -220,7 +225,9 @@ void TargetWriter::declareBorders(pb::GraphProto& graph, format::PartT& part, si
       const auto reader = lastReader_.find(name);
       if (reader != lastReader_.end() && reader->second > index) {
         part.outputs.push_back(engine_.value(name));
-        *graph.add_output() = info != nullptr ? *info : makeValueInfo(name, typeOf(analysis_.types.at(name)));
+        pb::ValueInfoProto& output = *graph.add_output();
+        output = info != nullptr ? *info : makeValueInfo(name, typeOf(analysis_.types.at(name)));
+        if (info == nullptr && isMessage(analysis_.types.at(name))) *output.mutable_type() = analysis_.types.at(name);
       } else if (info != nullptr) {
         *graph.add_value_info() = *info;
       }

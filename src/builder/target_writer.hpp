@@ -31,7 +31,8 @@ class TargetWriter {
   std::unique_ptr<format::NodeT> writeNode(const pb::NodeProto& node, bool onDevice, bool isGuest);
   int32_t writeModule(const Match& match, size_t tactic, bool onDevice);
   std::unique_ptr<format::PartT> writePart(const Stage& stage, size_t index);
-  void adoptGuests(pb::GraphProto& graph, format::PartT& part, std::map<std::string, int64_t>& opCounts, const std::unordered_set<std::string>& free);
+  void adoptGuests(pb::GraphProto& graph, format::PartT& part, std::map<std::string, int64_t>& opCounts,
+                   const std::unordered_set<std::string>& free);
   void declareBorders(pb::GraphProto& graph, format::PartT& part, size_t index);
 
   const ImportedModel& model_;

@@ -36,8 +36,7 @@ fs::path resolveBeside(const fs::path& model, const fs::path& location) {
 }
 
 /// `wanted` is the tensor's size, where Ferrule knows its type.
-Blob readExternalData(const pb::TensorProto& proto, const ModelPath& path,
-                      std::optional<uint64_t> wanted) try {
+Blob readExternalData(const pb::TensorProto& proto, const ModelPath& path, std::optional<uint64_t> wanted) try {
   if (!path) fail(ErrorCode::kInvalidModel, "only a model that is given by its path can have any");
   std::string location;
   uint64_t offset = 0;

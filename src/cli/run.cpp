@@ -63,6 +63,7 @@ void build(const BuildCommand& command, bool asJson) {
     detail::fail(ErrorCode::kInvalidArgument, "the engine would overwrite its model, {}", command.model.string());
   }
   BuildOptions options = command.options;
+  options.progress = printProgress;
   options.targets.assign(command.targets.begin(), command.targets.end());
   const Engine engine = ferrule::build(command.model, options);
   engine.save(command.output);

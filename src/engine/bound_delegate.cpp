@@ -22,13 +22,19 @@ thread_local std::exception_ptr guestFailure;
 /// One call of a guest at a time, with its outputs in the other runtime's memory.
 struct Guest::Caller final : Destination {
   explicit Caller(const Program& program)
-      : runner(program), inputs(program.graph.inputs.size()), outputs(program.graph.outputs.size()) {}
+      : device(program.device->info().device),
+        canFault(!program.work[0].op->plan().faults.empty()),
+        runner(program),
+        inputs(program.graph.inputs.size()),
+        outputs(program.graph.outputs.size()) {}
 
   void run(FerruleGuestCall& current) {
     call = &current;
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = Tensor(current.inputs[i]);
     try {
-      runner.run(inputs, *this, current.threads);
+      runner.run(inputs, *this, current.threads, current.stream);
+      // Nothing else would wait for this runner, and so read its fault.
+      if (canFault) runner.synchronize();
     } catch (...) {
       guestFailure = std::current_exception();
       throw;
@@ -38,9 +44,11 @@ struct Guest::Caller final : Destination {
   const Tensor& place(size_t output, DataType type, const Shape& shape) override {
     void* data = nullptr;
     throwStatus(call->output(call, output, shape.data(), static_cast<int32_t>(shape.size()), &data));
-    return outputs[output] = Tensor(data, type, shape);
+    return outputs[output] = Tensor(data, type, shape, device);
   }
 
+  DLDevice device;
+  bool canFault;
   Runner runner;
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
@@ -52,12 +60,23 @@ Guest::Guest(std::string type, std::unique_ptr<Program> program)
   const Graph& graph = program_->graph;
   for (const int32_t value : graph.inputs) inputTypes_.push_back(static_cast<int32_t>(graph.values[value].type));
   for (const int32_t value : graph.outputs) outputTypes_.push_back(static_cast<int32_t>(graph.values[value].type));
+  const Graph::Step& step = graph.steps[0];
+  for (size_t i = 0; i < step.inputs.size(); ++i) {
+    if (std::ranges::count(graph.inputs, step.inputs[i]) > 0)
+      inputsOnHost_.push_back(step.plan->inputs[i].scalar_type != 0 ? 1 : 0);
+  }
   const auto call = [](const FerruleGuest* self, FerruleGuestCall* arguments) {
     const auto& guest = *static_cast<const Guest*>(self);
     return catchStatus([&] { guest.callers_->borrow(*guest.program_)->run(*arguments); });
   };
-  static_cast<FerruleGuest&>(*this) = {type_.c_str(),       inputTypes_.data(),  inputTypes_.size(),
-                                       outputTypes_.data(), outputTypes_.size(), call};
+  static_cast<FerruleGuest&>(*this) = {type_.c_str(),
+                                       inputTypes_.data(),
+                                       inputTypes_.size(),
+                                       outputTypes_.data(),
+                                       outputTypes_.size(),
+                                       call,
+                                       program_->device->info().device,
+                                       inputsOnHost_.data()};
 }
 
 /// A part with its own copies of the names and shapes that its maker only lent.
@@ -85,12 +104,15 @@ struct BoundDelegate::KeptPart : FerrulePart {
 };
 
 BoundDelegate::BoundDelegate(CreatorHandle creator, FerrulePart part, std::vector<std::unique_ptr<Guest>> guests,
-                             std::shared_ptr<void> weights)
+                             std::shared_ptr<void> weights, transport::Device& device)
     : creator_(std::move(creator)),
       host_(creator_->code.get()),
+      stream_(device.isHost() ? nullptr : device.createStream(nullptr)),
       guests_(std::move(guests)),
-      weights_(std::move(weights)),
-      part_(std::make_unique<KeptPart>(part, guests_)) {
+      weights_(std::move(weights)) {
+  part.device = device.info().device;
+  part.stream = stream_ ? stream_->native() : nullptr;
+  part_ = std::make_unique<KeptPart>(part, guests_);
   create();
 }
 

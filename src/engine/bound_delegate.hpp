@@ -19,7 +19,7 @@ namespace ferrule::detail {
 /// One of Ferrule's operators, as a delegate's runtime calls it.
 class Guest : public FerruleGuest {
  public:
-  /// `program` is a single operator on the CPU.
+  /// `program` is a single operator.
   Guest(std::string type, std::unique_ptr<Program> program);
   Guest(const Guest&) = delete;
   Guest& operator=(const Guest&) = delete;
@@ -31,6 +31,7 @@ class Guest : public FerruleGuest {
   std::unique_ptr<Program> program_;
   std::vector<int32_t> inputTypes_;
   std::vector<int32_t> outputTypes_;
+  std::vector<int32_t> inputsOnHost_;
   std::shared_ptr<Pool<Caller>> callers_;
 };
 
@@ -38,9 +39,9 @@ class Guest : public FerruleGuest {
 /// a child never touches its parent's, and makes its own at its first run.
 class BoundDelegate {
  public:
-  /// Fills the guests into `part`. `weights` owns the memory of the part's model and weights.
+  /// Fills the guests, the device and a stream into `part`. `weights` owns the memory of the part's model and weights.
   BoundDelegate(CreatorHandle creator, FerrulePart part, std::vector<std::unique_ptr<Guest>> guests,
-                std::shared_ptr<void> weights);
+                std::shared_ptr<void> weights, transport::Device& device);
   ~BoundDelegate();
   BoundDelegate(const BoundDelegate&) = delete;
   BoundDelegate& operator=(const BoundDelegate&) = delete;
@@ -57,6 +58,7 @@ class BoundDelegate {
 
   CreatorHandle creator_;
   HostServices host_;
+  std::unique_ptr<transport::Stream> stream_;  ///< Null on the CPU.
   std::vector<std::unique_ptr<Guest>> guests_;
   std::shared_ptr<void> weights_;
   std::unique_ptr<const KeptPart> part_;

@@ -68,7 +68,7 @@ const Tensor& CallerDestination::place(size_t output, DataType type, const Shape
 }
 
 const Shape* CallerDestination::fixedShape(size_t output) const {
-  if (!isGiven(output) || !buffers_[output].onHost() || specs_.empty()) return nullptr;
+  if (!isGiven(output) || (!buffers_[output].onHost() && !wantsDevice(output)) || specs_.empty()) return nullptr;
   const std::optional<Shape>& declared = specs_[output].shape;
   return declared == buffers_[output].shape() ? &buffers_[output].shape() : nullptr;
 }

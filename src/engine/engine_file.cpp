@@ -178,8 +178,9 @@ void EngineFile::verifyPart(const format::PartT& part, const format::TargetT& ta
          "a delegated part is invalid");
   for (const auto& guest : part.guests) {
     verifyNode(*guest, target);
-    expect(!guest->on_device, "a delegated part has a node on a device");
+    expect(!guest->on_device || part.on_device, "a delegated part on the CPU has a node on a device");
   }
+  expect(!part.on_device || target.device.starts_with("cuda://"), "a delegated part is on a device that is no GPU");
 }
 
 void EngineFile::requireFit(const format::NodeT& node, const Plan& plan) const {
@@ -236,7 +237,7 @@ Graph EngineFile::graph(const format::TargetT& target) const {
     if (const auto& node = step->node) {
       graph.steps.push_back({node->inputs, node->outputs, node->on_device, &target.plans[node->plan]});
     } else {
-      graph.steps.push_back({step->part->inputs, step->part->outputs, false, nullptr});
+      graph.steps.push_back({step->part->inputs, step->part->outputs, step->part->on_device, nullptr});
     }
   }
   return graph;

@@ -45,7 +45,7 @@ StepInfo describeStep(const format::StepT& step, const format::TargetT& target) 
             step.node->name,
             {describeNode(*step.node, target)},
             {}};
-  StepInfo info{"delegate", "cpu://", step.part->delegate->name, {}, {}};
+  StepInfo info{"delegate", step.part->on_device ? target.device : "cpu://", step.part->delegate->name, {}, {}};
   for (const auto& guest : step.part->guests) info.nodes.push_back(describeNode(*guest, target));
   for (const format::OpCountT& count : step.part->op_counts) info.delegatedOps[count.op] = count.count;
   return info;

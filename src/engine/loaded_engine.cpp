@@ -147,7 +147,8 @@ class Binder {
                            .alone = target_.steps.size() == 1 ? 1 : 0,
                            .runtime = runtime.empty() ? nullptr : runtime.c_str()};
     return std::make_shared<BoundDelegate>(require(*stored.delegate, CreatorKind::kDelegate, "a part of the model"),
-                                           part, std::move(guests), file_.bytes().owner);
+                                           part, std::move(guests), file_.bytes().owner,
+                                           stored.on_device ? device_ : transport::hostDevice());
   }
 
   const EngineFile& file_;

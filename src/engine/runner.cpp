@@ -65,7 +65,7 @@ void Runner::run(std::span<const Tensor> inputs, Destination& destination, const
     for (const Tensor& input : inputs) traffic_.await(input, false);
     for (const Tensor& buffer : buffers) traffic_.await(buffer, true);
     execute(inputs, destination, threads);
-    if (stream == nullptr || traffic_.usesHostMemory()) synchronize();
+    if (stream == nullptr || traffic_.usesHostMemory() || borrowsFromDevice_) synchronize();
     traffic_.leavePending(inputs, results_);
   } catch (...) {
     abandonRun();
@@ -187,11 +187,13 @@ void Runner::runDelegate(const Instruction& step, Destination& destination) {
   views_.clear();
   for (const int32_t input : step.inputs) views_.push_back(read(input).dlpack());
   traffic_.beforeHostWork();
+  const bool onDevice = program_.graph.steps[step.index].onDevice;
   std::vector<FerruleResult>& results = delegateResults_[step.index];
   for (size_t i = 0; i < results.size(); ++i) {
     const Schedule::Register& planned = program_.schedule.registers[step.outputs[i]];
     Register& target = registers_[step.outputs[i]];
-    const Shape* shape = planned.output >= 0 ? destination.fixedShape(planned.output) : nullptr;
+    const bool isOnThisSide = planned.output >= 0 && destination.wantsDevice(planned.output) == onDevice;
+    const Shape* shape = isOnThisSide ? destination.fixedShape(planned.output) : nullptr;
     results[i] = {};
     borrowers_.push_back(step.outputs[i]);
     target.lent = &results[i];
@@ -204,6 +206,7 @@ void Runner::runDelegate(const Instruction& step, Destination& destination) {
     results[i].rank = static_cast<int32_t>(shape->size());
     std::ranges::copy(*shape, results[i].shape);
   }
+  if (onDevice) handOverDevice();
   program_.work[step.index].delegate->run(views_.data(), results.data());
   for (size_t i = 0; i < results.size(); ++i) {
     Register& target = registers_[step.outputs[i]];
@@ -213,10 +216,19 @@ void Runner::runDelegate(const Instruction& step, Destination& destination) {
       fail(ErrorCode::kPlugin, "the delegate made {:?} {}, not {}", value.name, nameOf(fromOnnx(results[i].type)),
            nameOf(value.type));
     }
-    target.own = Tensor(results[i].data, value.type, Shape({results[i].shape, static_cast<size_t>(results[i].rank)}));
+    target.own = Tensor(results[i].data, value.type, Shape({results[i].shape, static_cast<size_t>(results[i].rank)}),
+                        onDevice ? program_.device->info().device : kHost);
     target.tensor = &target.own;
     target.lender = program_.work[step.index].delegate.get();
   }
+}
+
+void Runner::handOverDevice() {
+  if (traffic_.stream()->isCapturing())
+    fail(ErrorCode::kInvalidArgument, "a stream that is being captured cannot run an engine with a delegated part");
+  traffic_.beforeDeviceWork();
+  synchronize();
+  borrowsFromDevice_ = true;
 }
 
 void Runner::deliver(size_t output, Destination& destination) {
@@ -225,7 +237,8 @@ void Runner::deliver(size_t output, Destination& destination) {
   const bool isFirstUse = std::cmp_equal(program_.schedule.registers[index].output, output);
   if (isFirstUse && source.isDelivered) return;
   const Tensor& tensor = read(index);
-  if (Tensor* adopter = isFirstUse && source.lent != nullptr ? destination.adopter(output) : nullptr) {
+  if (Tensor* adopter =
+          isFirstUse && source.lent != nullptr && tensor.onHost() ? destination.adopter(output) : nullptr) {
     *adopter = Tensor(tensor.data(), tensor.type(), tensor.shape(), kHost, source.lender->adopt(*source.lent));
   } else {
     const bool isPlaced = isFirstUse && source.placed != nullptr;

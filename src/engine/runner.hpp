@@ -58,6 +58,8 @@ class FERRULE_API Runner {
   void runOperator(const Instruction& step, Destination& destination, const FerruleThreads& threads);
   void runDelegate(const Instruction& step, Destination& destination);
   void readReport(const Instruction& step);
+  /// A delegate has a stream of its own, so everything before it on this one must be done.
+  void handOverDevice();
   void deliver(size_t output, Destination& destination);
   void finishRun() noexcept;
   void abandonRun() noexcept;
@@ -74,6 +76,7 @@ class FERRULE_API Runner {
   std::array<std::shared_ptr<transport::Memory>, 2> workspaces_;
   std::vector<std::unique_ptr<NodeState>> nodes_;
   std::vector<std::vector<FerruleResult>> delegateResults_;
+  bool borrowsFromDevice_ = false;  ///< Whether a run copies from a delegate's device memory, which it then releases.
   std::vector<int32_t> borrowers_;
   std::vector<const Tensor*> operands_;
   std::vector<DLTensor> views_;

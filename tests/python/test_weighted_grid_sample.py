@@ -94,7 +94,9 @@ def test_a_shape_that_is_not_the_levels_is_an_error(device):
 
 
 @pytest.mark.parametrize(
-    "options", [{"kind": "double"}, {"extra": "z = Neg(s1)", "outputs": ", float[?, ?, ?, ?] z"}], ids=["type", "reader"]
+    "options",
+    [{"kind": "double"}, {"extra": "z = Neg(s1)", "outputs": ", float[?, ?, ?, ?] z"}],
+    ids=["type", "reader"],
 )
 def test_what_the_operator_cannot_replace_stays(options):
     proto = attention(2, as_rows=False, stacked=True, opset=20, **options)

@@ -2,20 +2,33 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <string>
 
+#include "messages.hpp"
 #include "ort_api.hpp"
 
 namespace ferrule::ort {
 namespace {
 
-std::filesystem::path packagedLibrary() {
+std::filesystem::path packaged(const char* library) {
   Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&packagedLibrary), &self);
-  return std::filesystem::path(self.dli_fname).parent_path().parent_path() / "libonnxruntime.so.1";
+  dladdr(reinterpret_cast<void*>(&packaged), &self);
+  return std::filesystem::path(self.dli_fname).parent_path().parent_path() / library;
+}
+
+/// The library of onnxruntime-gpu, where that is installed beside Ferrule's Python package; otherwise the packaged one.
+std::filesystem::path defaultLibrary(DLDeviceType device) {
+  const std::filesystem::path folder = packaged("../../../onnxruntime/capi");
+  if (device == kDLCUDA && exists(folder / "libonnxruntime_providers_cuda.so")) {
+    for (const std::filesystem::path file : std::filesystem::directory_iterator(folder)) {
+      if (file.filename().native().starts_with("libonnxruntime.so.")) return file;
+    }
+  }
+  return packaged("libonnxruntime.so.1");
 }
 
 const OrtApi& loadApi(const std::filesystem::path& path) {
@@ -30,10 +43,10 @@ const OrtApi& loadApi(const std::filesystem::path& path) {
 
 }  // namespace
 
-Runtime& Runtime::open(const char* path) {
+Runtime& Runtime::open(const char* path, DLDeviceType device) {
   static std::mutex mutex;
   static auto& opened = *new std::map<const OrtApi*, Runtime>;
-  const std::filesystem::path library = path != nullptr ? std::filesystem::absolute(path) : packagedLibrary();
+  const std::filesystem::path library = path != nullptr ? std::filesystem::absolute(path) : defaultLibrary(device);
   const OrtApi& api = loadApi(library);
   const std::scoped_lock lock(mutex);
   Runtime& runtime = opened[&api];
@@ -46,6 +59,21 @@ Runtime& Runtime::open(const char* path) {
   check(api, api.RunOptionsSetRunLogSeverityLevel(runtime.quietRun, kLogLevel));
   runtime.api = &api;
   return runtime;
+}
+
+bool Runtime::hasCuda() const {
+  char** names = nullptr;
+  int count = 0;
+  check(*api, api->GetAvailableProviders(&names, &count));
+  const bool isThere = std::count(names, names + count, std::string_view(kCudaProvider)) > 0;
+  check(*api, api->ReleaseAvailableProviders(names, count));
+  return isThere;
+}
+
+const MessageCodec& messageCodec() {
+  void* module = dlopen(packaged("libferrule_messages.so").c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (module == nullptr) throw std::runtime_error(std::string("cannot convert ONNX's messages: ") + dlerror());
+  return *reinterpret_cast<decltype(&ferruleMessageCodec)>(dlsym(module, "ferruleMessageCodec"))();
 }
 
 }  // namespace ferrule::ort

@@ -20,7 +20,9 @@ namespace {
 /// The corners of a batch's points, in four arrays of each kind.
 struct CornerArrays {
   explicit CornerArrays(const PointBatch& batch)
-      : pixels(reinterpret_cast<int32_t*>(batch.scratch)), weights(batch.scratch + 4 * batch.stride), stride(batch.stride) {}
+      : pixels(reinterpret_cast<int32_t*>(batch.scratch)),
+        weights(batch.scratch + 4 * batch.stride),
+        stride(batch.stride) {}
 
   int32_t* pixels;
   float* weights;

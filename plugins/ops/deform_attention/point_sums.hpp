@@ -42,7 +42,7 @@ struct PointBatch {
   int64_t points;  ///< Of a row.
   int64_t depth;
   FloatPointer pixels;
-  int64_t pitch;  ///< In elements, as are the other strides.
+  int64_t pitch;      ///< In elements, as are the other strides.
   int64_t heads = 1;  ///< Each row reads the next head, and the first after the last.
   int64_t headStride = 0;
 

@@ -125,9 +125,10 @@ void WeightedGridSample::define(Definition& op) const {
     }
   };
   const Expr sumBytes = batch * depth * queries * 4;
-  op.native<&WeightedGridSample::runOnCpu>({.workspace = max(Layout<Expr>(pixels, points, op.workers()).bytes, sumBytes),
-                                            .values = {std::ssize(levels), pixels, points, strides[0]},
-                                            .module = &kDeformAttentionKernels});
+  op.native<&WeightedGridSample::runOnCpu>(
+      {.workspace = max(Layout<Expr>(pixels, points, op.workers()).bytes, sumBytes),
+       .values = {std::ssize(levels), pixels, points, strides[0]},
+       .module = &kDeformAttentionKernels});
   launchEachLevel();
   op.kernels(kDeformAttentionKernels, {.workspace = sumBytes});
   launchEachLevel();

@@ -1,4 +1,5 @@
-// A task copies one head of every level, with channels last, and sums its queries from that copy, which is in the cache.
+// A task copies one head of every level, with channels last, and sums its queries from that copy, which is in the
+// cache.
 #include "weighted_grid_sample.hpp"
 
 namespace ferrule::ops {
@@ -70,7 +71,9 @@ class LevelSampler {
  private:
   plugin::TensorView value(int64_t level) const { return call_.input(1 + level * (asRows_ ? 3 : 2)); }
   plugin::TensorView grid(int64_t level) const { return call_.input((level + 1) * (asRows_ ? 3 : 2)); }
-  int64_t pixelsOf(int64_t level) const { return asRows_ ? value(level).dim(1) : value(level).dim(2) * value(level).dim(3); }
+  int64_t pixelsOf(int64_t level) const {
+    return asRows_ ? value(level).dim(1) : value(level).dim(2) * value(level).dim(3);
+  }
 
   void copyLevels(const SampleTask& task, float* copy) const {
     const int64_t depth = call_.output(0).dim(1);
@@ -96,8 +99,8 @@ class LevelSampler {
     for (int64_t level = 0; level < call_.value(Op::kLevels); ++level) {
       const plugin::TensorView source = grid(level);
       const int64_t length = 2 * source.dim(2);
-      const float* from =
-          asFloat32(FloatPointer(source) + (entry * source.dim(1) + query) * length, batch.rows * length, batch.scratch);
+      const float* from = asFloat32(FloatPointer(source) + (entry * source.dim(1) + query) * length,
+                                    batch.rows * length, batch.scratch);
       for (int64_t row = 0; row < batch.rows; ++row) {
         for (int64_t i = 0; i < length; ++i) locations[row * 2 * batch.points + i] = (from[row * length + i] + 1) / 2;
       }
