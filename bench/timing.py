@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from multiprocessing.connection import Connection
@@ -108,3 +110,11 @@ def duration(seconds: float) -> str:
 def require(agrees: object, what: str) -> None:
     if not agrees:
         raise SystemExit(f"the results differ: {what}")
+
+
+def in_new_process(program: str, *arguments: object) -> tuple[float, float]:
+    """The seconds that a Python program takes, with its start, and its peak memory in MiB."""
+    command = [sys.executable, "-c", f"{program}\nprint(open('/proc/self/status').read())", *map(str, arguments)]
+    start = time.perf_counter()
+    status = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return time.perf_counter() - start, int(status.partition("VmHWM:")[2].split()[0]) / 1024

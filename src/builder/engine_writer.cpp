@@ -1,8 +1,7 @@
 #include "builder/engine_writer.hpp"
 
-#include <onnx/defs/data_type_utils.h>
-
 #include <algorithm>
+#include <cctype>
 
 #include "core/fail.hpp"
 #include "engine/engine_file.hpp"
@@ -21,6 +20,21 @@ int64_t knownBytes(const pb::TypeProto& type) {
     if (dim < 0 || __builtin_mul_overflow(bytes, dim, &bytes)) return 0;
   }
   return bytes;
+}
+
+std::string notationOf(int32_t element) {
+  std::string name = pb::TensorProto::DataType_Name(element);
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return name;
+}
+
+/// As ONNX's operators' documentation writes a type.
+std::string notationOf(const pb::TypeProto& type) {
+  if (type.has_tensor_type()) return "tensor(" + notationOf(type.tensor_type().elem_type()) + ")";
+  if (type.has_sequence_type()) return "seq(" + notationOf(type.sequence_type().elem_type()) + ")";
+  if (type.has_optional_type()) return "optional(" + notationOf(type.optional_type().elem_type()) + ")";
+  if (!type.has_map_type()) fail(ErrorCode::kInvalidModel, "an input or output is sparse or opaque");
+  return "map(" + notationOf(type.map_type().key_type()) + "," + notationOf(type.map_type().value_type()) + ")";
 }
 
 /// The model's word counts for a dimension that inference neither knows nor ties to an input's.
@@ -64,7 +78,7 @@ format::PortT EngineWriter::port(const pb::ValueInfoProto& info, const char* rol
   result.value = value(info.name());
   result.ranked = dims.has_value();
   if (dims) result.most = isMessage(type) ? *dims : withDeclaredDims(type, info.type(), model_.proto.graph());
-  if (isMessage(type)) result.message = *pb::Utils::DataTypeUtils::ToType(type);
+  if (isMessage(type)) result.message = notationOf(type);
   if (result.most.size() > kMaxRank) {
     fail(ErrorCode::kInvalidModel, "{} {:?} has {} axes; the limit is {}", role, info.name(), result.most.size(),
          kMaxRank);

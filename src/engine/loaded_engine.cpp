@@ -41,7 +41,7 @@ class Binder {
   void bindPartsAlone() {
     std::vector<std::shared_ptr<const BoundDelegate>> parts;  // The caches know their operators by address.
     for (const auto& step : target_.steps) {
-      if (step->part) parts.push_back(bindPart(*step->part));
+      if (step->part && !step->part->on_device) parts.push_back(bindPart(*step->part));
     }
   }
 

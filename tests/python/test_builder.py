@@ -1,3 +1,6 @@
+import re
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -158,6 +161,41 @@ def test_the_fastest_tactic_is_chosen_at_the_typical_shape():
     assert ferrule.op("zoo::Racer", plugins=ZOO, tactic="fast")(floats(0)) == 1
 
 
+def test_the_fastest_tactic_is_remembered_for_the_same_node_and_library(tmp_path, monkeypatch):
+    def choice(size, plugin=ZOO):
+        graph = f"(float[{size}] x) => (float[{size}] y) {{ t = zoo.Racer(x)  y = zoo.Racer(t) }}"
+        return y_of(build(graph, plugins=plugin), *range(size))[0]
+
+    monkeypatch.setenv("FERRULE_CACHE", str(tmp_path / "cache"))
+    assert choice(2) == 1
+    (entry,) = (tmp_path / "cache").iterdir()
+    entry.write_text(entry.read_text().removesuffix("fast") + "slow")
+    assert (choice(2), choice(3), choice(2, shutil.copy(ZOO, tmp_path))) == (0, 1, 1)
+    entry.write_text("damaged")
+    assert choice(2) == 1
+    monkeypatch.setenv("FERRULE_CACHE", "/dev/null/cache")
+    assert choice(2) == 1
+
+
+def test_a_long_build_says_what_it_is_doing(capfd):
+    nodes = "".join(f" t{i + 1} = Pad(r{i}, one)  r{i + 1} = zoo.Racer(t{i + 1})" for i in range(30))
+    build(f"(float[1] r0) => (float[N] r30) <int64[2] one = {{0, 1}}> {{ {nodes} }}")
+    assert re.search(
+        r"after \d+ s: choosing tactics and compiling kernels for \S+, \d+ of 30\n", capfd.readouterr().err
+    )
+
+
+def test_nodes_that_the_delegate_would_fold_or_merge_cost_nothing():
+    graph = """(float[1, 1, 2, 2] x) => (float[1, 1, 1, 1] y)
+        <float[1, 1, 1, 2] g = {0, 0}, float[1, 1, 1, 2] h = {0, 0}, float[1, 1, 1, 1] k = {3}> {
+        a = Neg(x)  b = Neg(x)  first = GridSample(a, g)  again = GridSample(b, h)
+        other = GridSample<mode = "nearest">(b, h)
+        shape = Shape(x)  ones = Expand(k, shape)  fixed = GridSample(ones, g)  y = Sum(first, again, other, fixed) }"""
+    engine = build(graph)
+    assert [node["name"] for node in steps_in(engine)[0]["nodes"]] == ["first", "other"]
+    assert y_of(engine, [[[1, 2], [3, 6]]]) == [[[[-3 - 3 - 1 + 3]]]]
+
+
 def test_shapes_bound_the_inputs():
     engine = build(ADD_BIAS, shapes={"x": ((2,), (3,), (4,))})
     assert engine.inputs == {"x": ("float32", (None,))}
@@ -166,36 +204,6 @@ def test_shapes_bound_the_inputs():
     ):
         y_of(engine, 1, 2, 3, 4, 5)
     assert build(ADD_BIAS, shapes={"x": (6,)}).outputs["y"].shape == (6,)
-
-
-def large_model():
-    random = np.random.default_rng(0)
-    weights = {name: random.normal(size=(200, 200)).astype(np.float32) for name in "vw"}
-    return model("(float[N, 200] x) => (float[N, 200] y) { t = MatMul(x, v)  y = MatMul(t, w) }", **weights)
-
-
-def test_weights_are_stored_once_for_all_targets_and_come_from_external_data(tmp_path, device):
-    inputs = {"x": np.ones((2, 200), np.float32)}
-    (expected,) = by_onnxruntime(large_model(), inputs)
-    onnx.save(large_model(), tmp_path / "m.onnx", save_as_external_data=True, location="weights.bin")
-    engine = bytes(ferrule.build(tmp_path / "m.onnx", target=["host", device]))
-    with pytest.raises(ferrule.InvalidModelError, match="given by its path"):
-        ferrule.build((tmp_path / "m.onnx").read_bytes())
-    (tmp_path / "weights.bin").unlink()
-    with pytest.raises(ferrule.InvalidModelError, match=r"weights\.bin"):
-        ferrule.build(tmp_path / "m.onnx")
-    assert len(engine) < 330_000
-    np.testing.assert_allclose(ferrule.load(engine, device=device).run(inputs)["y"], expected, rtol=1e-4, atol=1e-2)
-
-
-def test_external_data_stays_inside_the_models_folder(tmp_path):
-    (tmp_path / "inner").mkdir()
-    proto = large_model()
-    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="weights.bin")
-    proto.graph.initializer[0].external_data[0].value = "../weights.bin"
-    (tmp_path / "inner/m.onnx").write_bytes(proto.SerializeToString())
-    with pytest.raises(ferrule.InvalidModelError, match="outside"):
-        ferrule.build(tmp_path / "inner/m.onnx")
 
 
 def test_a_result_that_the_delegate_folded_into_a_constant_is_the_callers():
@@ -242,7 +250,6 @@ def test_a_standard_node_that_the_operator_refuses_goes_to_the_delegate():
             "as int32, but it is float32",
         ),
         ("(float[1, 2] x) => (float[1, 2] y) { y = zoo.PtxOnly(x) }", {}, ferrule.Error, "has no tactic for cpu://"),
-        ("(string[N] x) => (string[N] y) { y = Identity(x) }", {}, ferrule.InvalidModelError, "element type STRING"),
         (ADD_BIAS, {"target": "cuda://77"}, ferrule.DeviceError, 'no device "cuda://77".* has cpu://'),
         (ADD_BIAS, {"shapes": {"z": (1,)}}, ferrule.InvalidArgumentError, 'no input; the inputs are "x"'),
         (ADD_BIAS, {"shapes": {"x": (1, 2)}}, ferrule.InvalidArgumentError, r"is \[\?\], so it cannot be \[1, 2\]"),

@@ -59,4 +59,4 @@ def test_whatever_onnx_runtime_passes_an_engine_passes(stride):
             failures[case.name] = str(error)[:200]
     print(f"ONNX Runtime passes {len(cases)} of {len(node_tests()[::stride])}")
     assert len(cases) > 1400 / stride
-    assert failures == {}
+    assert not failures, "\n".join(f"{name}: {why}" for name, why in failures.items())

@@ -24,7 +24,7 @@ std::filesystem::path packaged(const char* library) {
 std::filesystem::path defaultLibrary(DLDeviceType device) {
   const std::filesystem::path folder = packaged("../../../onnxruntime/capi");
   if (device == kDLCUDA && exists(folder / "libonnxruntime_providers_cuda.so")) {
-    for (const std::filesystem::path file : std::filesystem::directory_iterator(folder)) {
+    for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
       if (file.filename().native().starts_with("libonnxruntime.so.")) return file;
     }
   }

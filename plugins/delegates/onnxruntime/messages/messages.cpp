@@ -148,7 +148,7 @@ class Converter {
     write(*itemOf(value, 1), values);
     proto.set_key_type(keys.data_type());
     proto.mutable_string_keys()->Swap(keys.mutable_string_data());
-    proto.mutable_keys()->Resize(static_cast<int>(keys.raw_data().size() / sizeof(int64_t)), 0);
+    proto.mutable_keys()->resize(static_cast<int>(keys.raw_data().size() / sizeof(int64_t)), 0);
     std::ranges::copy(keys.raw_data(), reinterpret_cast<char*>(proto.mutable_keys()->mutable_data()));
     proto.mutable_values()->set_elem_type(onnx::SequenceProto::TENSOR);
     for (int i = 0; i < values.dims(0); ++i) {
