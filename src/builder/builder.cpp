@@ -44,20 +44,8 @@ class Builder {
     progress_.begin("matching nodes with operators");
     replacePatterns(targets);
 
-    TacticChooser tactics(options_.runtime.threads);
-    EngineWriter writer(model_, analysisFor(std::ranges::all_of(targets, &BuildTarget::isFreestanding)), options_);
-    for (BuildTarget& target : targets) {
-      try {
-        const Analysis& analysis = analysisFor(target.isFreestanding());
-        writer.addTarget(
-            TargetWriter(model_, analysis, writer, target, delegate_, tactics, progress_).write(stagesFor(target)));
-      } catch (...) {
-        if (target.main().name() == "cpu://") throw;
-        rethrowWith(ErrorCode::kInvalidModel, "for " + target.main().name());
-      }
-    }
-    progress_.begin("writing the engine");
-    const auto engine = std::make_shared<LoadedEngine>(std::make_shared<const EngineFile>(writer.finish()), registry_);
+    const auto engine = std::make_shared<LoadedEngine>(std::make_shared<const EngineFile>(write(targets)), registry_);
+    model_.constants.clear();  // The engine has its own, and loading may need as much again.
 
     progress_.begin("loading the engine");
     // Loading a target is the proof that its delegate and its kernels accept it.
@@ -92,6 +80,23 @@ class Builder {
       model_.proto.Swap(&*other);
       analyses_ = {};
     }
+  }
+
+  Blob write(std::vector<BuildTarget>& targets) {
+    TacticChooser tactics(options_.runtime.threads);
+    EngineWriter writer(model_, analysisFor(std::ranges::all_of(targets, &BuildTarget::isFreestanding)), options_);
+    for (BuildTarget& target : targets) {
+      try {
+        const Analysis& analysis = analysisFor(target.isFreestanding());
+        writer.addTarget(
+            TargetWriter(model_, analysis, writer, target, delegate_, tactics, progress_).write(stagesFor(target)));
+      } catch (...) {
+        if (target.main().name() == "cpu://") throw;
+        rethrowWith(ErrorCode::kInvalidModel, "for " + target.main().name());
+      }
+    }
+    progress_.begin("writing the engine");
+    return writer.finish();
   }
 
   const Analysis& analysisFor(bool isFreestanding) {

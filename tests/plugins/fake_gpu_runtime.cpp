@@ -77,7 +77,7 @@ void replaceMemory(OrtApi& api) {
   api.GetTensorMutableData = [](OrtValue* value, void** data) noexcept {
     OrtStatus* status = real->GetTensorMutableData(value, data);
     const bool isInCpuOp = runningOp != nullptr && original.GetExecutionProviderType(runningOp) == nullptr;
-    if (!isInCpuOp && !hostInputs.contains(value)) *data = flipped(*data);
+    if (*data != nullptr && !isInCpuOp && !hostInputs.contains(value)) *data = flipped(*data);
     return status;
   };
 }

@@ -42,7 +42,7 @@ def test_a_real_export_agrees_with_onnx_runtime(name):
     path, cases = exported(name)
     engine = ferrule.load(bytes(ferrule.build(path)))
     (step,) = steps_in(engine)
-    assert collections.Counter(node["operator"].split("::")[-1] for node in step["nodes"]) == OURS[name]
+    assert collections.Counter(node["op"].split("::")[-1] for node in step["nodes"]) == OURS[name]
     assert_agrees(engine, path, cases)
 
 

@@ -73,9 +73,10 @@ void WeightedGridSample::define(Definition& op) const {
   const bool asRows = channelsLast_ != 0;
   std::vector<LevelInputs> levels;
   do {
-    const Input value = op.input("value", kFloats, {.rank = asRows ? 3 : 4});
-    const Input shape = asRows ? op.input("shape", kInt64, {.rank = 1}) : value;
-    levels.push_back({value, shape, op.input("grid", kFloats, {.rank = 4}), value.dim(asRows ? 1 : 2),
+    const auto named = [&](const char* role) { return role + std::to_string(levels.size()); };
+    const Input value = op.input(named("value").c_str(), kFloats, {.rank = asRows ? 3 : 4});
+    const Input shape = asRows ? op.input(named("shape").c_str(), kInt64, {.rank = 1}) : value;
+    levels.push_back({value, shape, op.input(named("grid").c_str(), kFloats, {.rank = 4}), value.dim(asRows ? 1 : 2),
                       asRows ? op.constant(1) : value.dim(3)});
   } while (static_cast<size_t>(levels.back().grid.abi().index) + 1 < op.inputCount());
 
