@@ -1,5 +1,6 @@
 """What a new process pays for Ferrule: the import, the first call, and the size of the runtime library."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 from timing import duration, print_header, print_row
 
 BUILD = Path(__file__).parents[1] / "build/release"
-PROCESSES = 21
+PROCESSES = 9
 # Each is what comes first and is not timed, and then what is.
 WORK = {
     "`import ferrule`": ("", "import ferrule"),
@@ -20,11 +21,21 @@ WORK = {
     "Its search for entry points": ("import ferrule", "ferrule._installed.load()"),
     "That search by `importlib.metadata`": ("", "import importlib.metadata as m; m.entry_points(group='none')"),
 }
+# tvm-ffi would import PyTorch, which takes seconds, wherever that is installed.
+SCRIPT = """
+import sys, time
+sys.modules["torch"] = None
+{}
+start = time.perf_counter()
+{}
+print(time.perf_counter() - start)
+"""
 
 
-def seconds_in_new_process(before: str, work: str) -> float:
-    script = f"{before}\nimport time\nstart = time.perf_counter()\n{work}\nprint(time.perf_counter() - start)"
-    return float(subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.PIPE).stdout)
+def seconds_in_new_process(before: str, work: str, cache: str) -> float:
+    command = [sys.executable, "-X", f"pycache_prefix={cache}", "-c", SCRIPT.format(before, work)]
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    return float(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def stripped_size(library: Path) -> int:
@@ -35,7 +46,9 @@ def stripped_size(library: Path) -> int:
 
 
 def main() -> None:
-    rounds = [[seconds_in_new_process(*each) for each in WORK.values()] for _ in range(PROCESSES)]
+    with tempfile.TemporaryDirectory() as cache:
+        # The first round compiles the bytecode.
+        _, *rounds = ([seconds_in_new_process(*each, cache) for each in WORK.values()] for _ in range(1 + PROCESSES))
     print_header("In a new process", "Time")
     for name, times in zip(WORK, zip(*rounds, strict=True), strict=True):
         print_row([name, duration(statistics.median(times))])

@@ -53,6 +53,10 @@ target_link_libraries(ferrule_runtime PUBLIC Ferrule::headers INTERFACE ferrule_
                       PRIVATE ferrule_internal ${XXHASH_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 # Drivers and plugins keep threads and callbacks that must never outlive this library's code.
 target_link_options(ferrule_runtime PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  # It stays under 1 MB, and calls its own functions directly.
+  target_link_options(ferrule_runtime PRIVATE LINKER:--gc-sections,--hash-style=gnu,-Bsymbolic-functions)
+endif()
 if(SKBUILD)
   # Where the wheel of NVRTC puts it, seen from the Python package.
   set_target_properties(ferrule_runtime PROPERTIES INSTALL_RPATH $ORIGIN/../../nvidia/cu13/lib)

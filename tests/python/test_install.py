@@ -93,6 +93,17 @@ def test_only_the_public_api_is_exported():
             assert "detail" in path or set(path) <= declared, symbol
 
 
+def test_the_stripped_runtime_is_under_a_megabyte(tmp_path):
+    binutil("strip", "-o", tmp_path / "stripped", BUILD / "lib/libferrule.so")
+    assert (tmp_path / "stripped").stat().st_size < 1_000_000
+
+
+def test_a_first_call_imports_nothing_slow(tmp_path):
+    script = "import ferrule, sys; ferrule.op('GridSample'); print(*sys.modules)"
+    imported = set(run(sys.executable, "-S", "-c", script, cwd=tmp_path).stdout.split())
+    assert imported & {"importlib.metadata", "json", "numpy", "pathlib", "re", "typing"} == set()
+
+
 def test_a_module_exports_only_its_entry_points():
     modules = [*BUILD.glob("lib/ferrule/transports/*.so"), *BUILD.glob("python/ferrule/*.so")]
     modules += [BUILD / "lib/libferrule_custom_ops.so", BUILD / "lib/ferrule/libferrule_custom_ops_preset.so"]
