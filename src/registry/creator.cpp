@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 
 #include "core/fail.hpp"
 #include "core/words.hpp"
@@ -32,11 +31,9 @@ struct OpenLibrary {
 
 std::string_view checkedName(const char* text, const char* what) {
   if (text == nullptr) fail(ErrorCode::kInvalidArgument, "{} is null", what);
-  const size_t length = strnlen(text, kMaxNameBytes);
-  if (length == kMaxNameBytes) {
-    fail(ErrorCode::kInvalidArgument, "{} takes more than {} bytes with its NUL", what, kMaxNameBytes);
-  }
-  return {text, length};
+  const std::string_view name = boundedName(text);
+  if (!isName(name)) fail(ErrorCode::kInvalidArgument, "{} takes more than {} bytes with its NUL", what, kMaxNameBytes);
+  return name;
 }
 
 CreatorHandle makeCreator(const FerruleCreator& abi, const char* nameSpace, const std::string& library,

@@ -3,6 +3,7 @@
 
 #include <ferrule/registry.hpp>
 
+#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,7 +12,20 @@
 
 namespace ferrule::detail {
 
-/// Throws for null, and for more than kMaxNameBytes. Never reads past that limit.
+/// Never reads past kMaxNameBytes.
+inline std::string_view boundedName(const char* text) noexcept {
+  return {text, text != nullptr ? strnlen(text, kMaxNameBytes) : 0};
+}
+
+inline bool isName(std::string_view bounded) noexcept {
+  return bounded.data() != nullptr && bounded.size() < kMaxNameBytes;
+}
+
+inline bool isOfKind(const Creator& creator, CreatorKind kind) {
+  return kind == CreatorKind::kAny || creator.kind == kind;
+}
+
+/// Throws for null, and for more than kMaxNameBytes.
 std::string_view checkedName(const char* text, const char* what);
 
 CreatorHandle makeCreator(const FerruleCreator& abi, const char* nameSpace, const std::string& library = {},

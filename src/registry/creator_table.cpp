@@ -1,18 +1,10 @@
 #include "registry/creator_table.hpp"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <bit>
 
-#include "registry/read_section.hpp"
-
 namespace ferrule::detail {
 namespace {
-
-uint64_t hashOf(std::string_view text) noexcept {
-  return XXH3_64bits(text.data(), text.size());
-}
 
 /// At most half full, so that a probe always ends.
 size_t bucketsFor(size_t entries) {
@@ -21,30 +13,23 @@ size_t bucketsFor(size_t entries) {
 
 }  // namespace
 
-CreatorKey::CreatorKey(std::string_view keyName, std::string_view keyVersion, std::string_view keyNameSpace) noexcept
-    : name(keyName),
-      version(keyVersion),
-      nameSpace(keyNameSpace),
-      hash(hashOf(name) ^ std::rotl(hashOf(version), 21) ^ std::rotl(hashOf(nameSpace), 42)) {}
-
-CreatorHandle CreatorTable::find(const CreatorKey& key) const noexcept {
-  const ReadSection section;
-  const Buckets* buckets = published_.load();
-  for (uint64_t probe = key.hash; buckets != nullptr; ++probe) {
-    const Entry* entry = (*buckets)[probe & (buckets->size() - 1)].load();
-    if (entry == nullptr) break;
-    if (entry->hash != key.hash) continue;
-    const Creator& found = *entry->creator;
-    if (found.name == key.name && found.version == key.version && found.nameSpace == key.nameSpace)
-      return entry->creator;
+CreatorTable::Buckets::~Buckets() {
+  for (const auto& slot : copies_) {
+    if (Copy* copy = slot.load(std::memory_order_relaxed)) CreatorHandle().swap(copy->handle);
   }
-  return nullptr;
 }
 
-void CreatorTable::place(Buckets& buckets, const Entry& entry) {
-  uint64_t probe = entry.hash;
-  while (buckets[probe & (buckets.size() - 1)].load(std::memory_order_relaxed) != nullptr) ++probe;
-  buckets[probe & (buckets.size() - 1)].store(&entry, std::memory_order_release);
+void CreatorTable::Buckets::place(const Entry& entry) {
+  uint64_t probe = entry.key.hash;
+  while (entries_[probe & mask_].load(std::memory_order_relaxed) != nullptr) ++probe;
+  entries_[probe & mask_].store(&entry, std::memory_order_release);
+}
+
+void CreatorTable::Buckets::copyInto(std::atomic<Copy*>& slot, const Entry& entry) noexcept try {
+  const auto copy = std::make_shared<Copy>(nullptr, entry.key.digest, entry.creator);
+  copy->handle = {copy, entry.creator.get()};
+  if (Copy* none = nullptr; !slot.compare_exchange_strong(none, copy.get())) copy->handle = nullptr;
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a lookup works without the copy.
 }
 
 void CreatorTable::publish(std::unique_ptr<Buckets> buckets) noexcept {
@@ -56,7 +41,7 @@ void CreatorTable::publish(std::unique_ptr<Buckets> buckets) noexcept {
 void CreatorTable::insert(const std::vector<CreatorHandle>& creators) {
   std::vector<std::unique_ptr<Entry>> added;
   added.reserve(creators.size());
-  for (const auto& creator : creators) added.push_back(std::make_unique<Entry>(CreatorKey(*creator).hash, creator));
+  for (const auto& creator : creators) added.push_back(std::make_unique<Entry>(creator));
 
   // One creator goes into the live table; several appear together, in a new one.
   const size_t needed = bucketsFor(entries_.size() + added.size());
@@ -64,9 +49,9 @@ void CreatorTable::insert(const std::vector<CreatorHandle>& creators) {
   auto fresh =
       added.size() == 1 && buckets_ && buckets_->size() >= needed ? nullptr : std::make_unique<Buckets>(needed);
   if (fresh) {
-    for (const auto& entry : entries_) place(*fresh, *entry);
+    for (const auto& entry : entries_) fresh->place(*entry);
   }
-  for (auto& entry : added) place(fresh ? *fresh : *buckets_, *entries_.emplace_back(std::move(entry)));
+  for (auto& entry : added) (fresh ? fresh : buckets_)->place(*entries_.emplace_back(std::move(entry)));
   if (fresh) publish(std::move(fresh));
 }
 
@@ -77,7 +62,7 @@ std::vector<CreatorHandle> CreatorTable::remove(const std::function<bool(const C
   if (removed.empty()) return removed;
 
   auto fresh = std::make_unique<Buckets>(bucketsFor(entries_.size() - removed.size()));
-  std::for_each(entries_.begin(), gone.begin(), [&](const auto& entry) { place(*fresh, *entry); });
+  std::for_each(entries_.begin(), gone.begin(), [&](const auto& entry) { fresh->place(*entry); });
   publish(std::move(fresh));
   entries_.erase(gone.begin(), gone.end());
   return removed;

@@ -17,6 +17,7 @@
 namespace ferrule {
 
 using detail::fail;
+using detail::isOfKind;
 
 struct PluginRegistry::State {
   /// Adds all of `creators` or none.
@@ -49,6 +50,15 @@ struct PluginRegistry::State {
     detail::rethrowWith(ErrorCode::kPlugin, "cannot load plugin library " + name);
   }
 
+  CreatorHandle find(const detail::CreatorKey& key, CreatorKind kind) const noexcept {
+    for (const State* state = this;; state = state->parent->state_.get()) {
+      CreatorHandle found = state->table.find(key);
+      if (!found && state->searchedParent() != nullptr) continue;
+      if (found && !isOfKind(*found, kind)) found = nullptr;
+      return found;
+    }
+  }
+
   const PluginRegistry* searchedParent() const { return searchParent ? parent : nullptr; }
 
   using Libraries = std::map<PluginLibraryHandle, std::shared_ptr<const SharedObject>>;
@@ -77,8 +87,15 @@ T reporting(const PluginRegistry& registry, T failed, const Body& body) noexcept
   return failed;
 }
 
-bool isOfKind(const Creator& creator, CreatorKind kind) {
-  return kind == CreatorKind::kAny || creator.kind == kind;
+[[gnu::noinline]] void reportMiss(const PluginRegistry& registry, const char* name, const char* version,
+                                  const char* nameSpace, CreatorKind kind) noexcept {
+  reporting(registry, false, [&] {
+    detail::checkedName(name, "the plugin's name");
+    detail::checkedName(version, "the plugin's version");
+    detail::checkedName(nameSpace, "the plugin's namespace");
+    if (registry.getErrorRecorder() == nullptr) return false;
+    fail(ErrorCode::kNotFound, "a lookup asked for {}", registry.explainMiss(name, version, nameSpace, kind));
+  });
 }
 
 }  // namespace
@@ -123,24 +140,23 @@ bool PluginRegistry::deregisterCreator(const FerruleCreator& creator) noexcept {
   });
 }
 
-CreatorHandle PluginRegistry::findCreator(std::string_view name, std::string_view version, std::string_view nameSpace,
-                                          CreatorKind kind) const noexcept {
-  const detail::CreatorKey key(name, version, nameSpace);
-  for (const auto* registry = this; registry != nullptr; registry = registry->state_->searchedParent()) {
-    if (CreatorHandle found = registry->state_->table.find(key)) return isOfKind(*found, kind) ? found : nullptr;
-  }
-  return nullptr;
+[[gnu::flatten]] CreatorHandle PluginRegistry::findCreator(std::string_view name, std::string_view version,
+                                                           std::string_view nameSpace,
+                                                           CreatorKind kind) const noexcept {
+  return state_->find({name, version, nameSpace}, kind);
 }
 
-CreatorHandle PluginRegistry::getCreator(const char* pluginName, const char* pluginVersion, const char* pluginNamespace,
-                                         CreatorKind kind) const noexcept {
-  return reporting(*this, CreatorHandle(), [&] {
-    CreatorHandle found = findCreator(detail::checkedName(pluginName, "the plugin's name"),
-                                      detail::checkedName(pluginVersion, "the plugin's version"),
-                                      detail::checkedName(pluginNamespace, "the plugin's namespace"), kind);
-    if (found || getErrorRecorder() == nullptr) return found;
-    fail(ErrorCode::kNotFound, "a lookup asked for {}", explainMiss(pluginName, pluginVersion, pluginNamespace, kind));
-  });
+[[gnu::flatten]] CreatorHandle PluginRegistry::getCreator(const char* pluginName, const char* pluginVersion,
+                                                          const char* pluginNamespace,
+                                                          CreatorKind kind) const noexcept {
+  using detail::isName;
+  const std::string_view name = detail::boundedName(pluginName);
+  const std::string_view version = detail::boundedName(pluginVersion);
+  const std::string_view nameSpace = detail::boundedName(pluginNamespace);
+  CreatorHandle found =
+      isName(name) && isName(version) && isName(nameSpace) ? state_->find({name, version, nameSpace}, kind) : nullptr;
+  if (!found) reportMiss(*this, pluginName, pluginVersion, pluginNamespace, kind);
+  return found;
 }
 
 std::vector<CreatorHandle> PluginRegistry::getAllCreators(CreatorKind kind) const noexcept {

@@ -65,6 +65,18 @@ class Registry : public testing::Test {
   FerruleCreator decode = creatorNamed("Decode");
 };
 
+TEST_F(Registry, EveryByteOfANameCounts) {
+  std::vector<std::string> names;
+  for (size_t size = 1; size <= 40; ++size) {
+    for (size_t at = 0; at <= size; ++at) names.push_back(std::string(size, 'a').replace(at, 1, at < size ? "b" : ""));
+  }
+  for (const std::string& name : names) ASSERT_TRUE(registry.registerCreator(decode, name.c_str())) << name;
+  for (int pass = 0; pass < 2; ++pass) {
+    for (const std::string& name : names) ASSERT_EQ(registry.getCreator("Decode", "1", name.c_str())->nameSpace, name);
+  }
+  EXPECT_EQ(registry.getCreator("Decode", "1", "aca"), nullptr);
+}
+
 TEST_F(Registry, ACreatorIsKnownByNamespaceNameAndVersion) {
   const FerruleCreator second = creatorNamed("Decode", "2");
   const FerruleCreator twin = creatorNamed("Decode");
