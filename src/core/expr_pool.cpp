@@ -30,6 +30,12 @@ const FerruleExpr* identityOf(int32_t op, const FerruleExpr* a, const FerruleExp
   }
 }
 
+[[gnu::always_inline]] inline uint64_t hashOf(const Formula& formula) {
+  const auto wide = [](int32_t part) { return static_cast<uint64_t>(part); };
+  const uint64_t operands = (wide(formula.a) << 13) + (wide(formula.b) << 22) + (wide(formula.c) << 31);
+  return (formula.value + (wide(formula.op) << 8) + operands) * 0x9E3779B97F4A7C15 >> 32;
+}
+
 /// These are called from C, so a failed allocation becomes a null expression.
 template <class Make>
 const FerruleExpr* orNull(bool& lackedMemory, const Make& make) noexcept {
@@ -46,6 +52,9 @@ const FerruleExpr* orNull(bool& lackedMemory, const Make& make) noexcept {
 ExprPool::ExprPool() : FerruleExprPool{}, table_(64) {
   constant = [](FerruleExprPool* pool, int64_t value) {
     auto& self = *static_cast<ExprPool*>(pool);
+    // Most calls ask for a 0 or a 1 that is there.
+    const FerruleExpr* first = self.table_[hashOf({.value = value}) & (self.table_.size() - 1)];
+    if (first != nullptr && isConstant(first, value)) return first;
     return orNull(self.lackedMemory_, [&] { return self.intern({.value = value}); });
   };
   apply = [](FerruleExprPool* pool, int32_t op, const FerruleExpr* a, const FerruleExpr* b, const FerruleExpr* c) {
@@ -56,14 +65,13 @@ ExprPool::ExprPool() : FerruleExprPool{}, table_(64) {
 
 void ExprPool::clear() {
   lackedMemory_ = false;
+  lackedMemory_ = false;
   formulas_.clear();
   std::ranges::fill(table_, nullptr);
 }
 
 inline const FerruleExpr*& ExprPool::slotOf(const Formula& formula) {
-  uint64_t hash = formula.value;
-  for (const int32_t part : {formula.op, formula.a, formula.b, formula.c}) hash = hash * 8191 + part;
-  for (uint64_t probe = hash * 0x9E3779B97F4A7C15 >> 32;; ++probe) {
+  for (uint64_t probe = hashOf(formula);; ++probe) {
     const FerruleExpr*& slot = table_[probe & (table_.size() - 1)];
     if (slot == nullptr || formulas_[slot->id] == formula) return slot;
   }

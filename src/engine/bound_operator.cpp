@@ -71,12 +71,16 @@ BoundOperator::BoundOperator(Label label, const Plan& stored, const transport::K
 
 void BoundOperator::define(std::span<const InputSignature> inputs, const std::string& tactic,
                            const transport::KernelCode* code, BindingCache& cache) {
-  const Definition& definition = instance_->define(inputs, cache.builder_);
+  const Definition& definition =
+      instance_->define(inputs, cache.builder_, plan_ != nullptr ? tactic : std::string_view());
   // A stored plan was validated with its file.
   if (plan_ == nullptr) validate(definition.plan);
   const size_t chosen = chooseTactic(definition, tactic, cache.machine_);
-  if (plan_ == nullptr || !declaresTheSame(*plan_, definition.plan, chosen)) {
-    if (plan_ != nullptr) validate(definition.plan);
+  if (plan_ != nullptr && !declaresTheSame(*plan_, definition.plan, chosen)) {
+    plan_ = nullptr;
+    return define(inputs, tactic, code, cache);
+  }
+  if (plan_ == nullptr) {
     ownPlan_ = std::make_unique<Plan>(definition.plan);
     ownPlan_->tactics = {definition.plan.tactics[chosen]};
     plan_ = ownPlan_.get();

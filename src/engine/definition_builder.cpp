@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "core/fail.hpp"
 #include "core/words.hpp"
@@ -24,7 +25,7 @@ T& nextOf(std::vector<T>& items, size_t& count) {
 }
 
 void setText(std::string& text, const char* given) {
-  if (const std::string_view view = orEmpty(given); text != view) text = view;
+  if (std::strcmp(text.c_str(), orEmpty(given)) != 0) text = orEmpty(given);
 }
 
 /// The types that an input may arrive in: a scalar is converted from any that loses nothing of its meaning.
@@ -103,7 +104,9 @@ DefinitionBuilder::DefinitionBuilder() : FerruleDefinition{} {
   };
 }
 
-void DefinitionBuilder::begin(std::span<const InputSignature> inputs, std::span<const Tensor> constants) {
+void DefinitionBuilder::begin(std::span<const InputSignature> inputs, std::span<const Tensor> constants,
+                              std::string_view onlyTactic) {
+  onlyTactic_ = onlyTactic;
   signature_ = inputs;
   while (!signature_.empty() && !signature_.back().present) signature_ = signature_.first(signature_.size() - 1);
   constants_.clear();
@@ -211,9 +214,10 @@ void DefinitionBuilder::addTactic(const FerruleTactic& spec) {
   }
   endTactic();
   counts_.launches = 0;
+  skipsLaunches_ = !onlyTactic_.empty() && name != onlyTactic_;
   format::TacticT& declared = nextOf(result_.plan.tactics, counts_.tactics);
   result_.code.push_back({spec.run, spec.module});
-  setText(declared.name, spec.name);
+  if (declared.name != name) declared.name = name;
   setText(declared.scheme, spec.scheme);
   declared.needs.clear();
   declared.values.clear();
@@ -230,13 +234,14 @@ void DefinitionBuilder::addLaunch(const char* kernel, const FerruleLaunchParams&
   if (result_.code.empty() || result_.code.back().module == nullptr) {
     fail(ErrorCode::kPlugin, "the launch of kernel {} follows no tactic with a module", kernel);
   }
+  // A C plugin fills the struct by hand, so it passes through the setters here. This adds its defaults to the formulas.
+  KernelLaunchParams checked(exprs_);
+  if (skipsLaunches_) return;
   format::LaunchT& declared = nextOf(result_.plan.tactics[counts_.tactics - 1].launches, counts_.launches);
   setText(declared.kernel, kernel);
   declared.params.clear();
   declared.args.clear();
 
-  // A C plugin fills the struct by hand, so it passes through the setters here.
-  KernelLaunchParams checked(exprs_);
   const auto add = [&](const FerruleExpr* given, bool (KernelLaunchParams::*set)(Expr),
                        Expr (KernelLaunchParams::*get)() const) {
     if (given != nullptr && !(checked.*set)(given)) {

@@ -7,6 +7,7 @@
 
 #include <exception>
 #include <span>
+#include <string_view>
 
 #include "engine/instance.hpp"
 
@@ -18,7 +19,9 @@ class DefinitionBuilder : public FerruleDefinition {
  public:
   DefinitionBuilder();
 
-  void begin(std::span<const InputSignature> inputs, std::span<const Tensor> constants);
+  /// With `onlyTactic`, the launches of the other tactics are left out.
+  void begin(std::span<const InputSignature> inputs, std::span<const Tensor> constants,
+             std::string_view onlyTactic = {});
 
   /// Throws the first error of any declaration, else `status`. The result lasts until the next `begin`, and has not
   /// been validated.
@@ -46,6 +49,8 @@ class DefinitionBuilder : public FerruleDefinition {
   void endTactic();
 
   std::span<const InputSignature> signature_;
+  std::string_view onlyTactic_;
+  bool skipsLaunches_ = false;
   std::vector<DLTensor> constants_;
   ExprPool exprs_;
   Definition result_;

@@ -95,9 +95,10 @@ Definition Instance::define(std::span<const InputSignature> inputs) const {
   return std::move(definition);
 }
 
-Definition& Instance::define(std::span<const InputSignature> inputs, DefinitionBuilder& builder) const {
+Definition& Instance::define(std::span<const InputSignature> inputs, DefinitionBuilder& builder,
+                             std::string_view onlyTactic) const {
   Interrupter::check();
-  builder.begin(inputs, constants_);
+  builder.begin(inputs, constants_, onlyTactic);
   Definition& definition = builder.finish(creator_->abi->op->define(self_, &builder));
   definition.uris = creator_->uris;
   return definition;

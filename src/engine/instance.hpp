@@ -66,7 +66,8 @@ class FERRULE_API Instance {
   /// Throws where the operator refuses these inputs. Thread-safe.
   Definition define(std::span<const InputSignature> inputs) const;
   /// The same in the memory of `builder`, and not yet validated.
-  Definition& define(std::span<const InputSignature> inputs, DefinitionBuilder& builder) const;
+  Definition& define(std::span<const InputSignature> inputs, DefinitionBuilder& builder,
+                     std::string_view onlyTactic = {}) const;
 
   /// Call it once, before the first run, with the number of inputs that the operator declares.
   void prepare(size_t inputCount);
