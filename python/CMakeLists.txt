@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/core.cpp src/arrays.cpp src/ctrl_c.cpp
-                    src/numpy_arrays.cpp src/operator.cpp src/registry.cpp src/tensor.cpp src/text.cpp src/transport.cpp)
+                    src/exchange.cpp src/numpy_arrays.cpp src/operator.cpp src/registry.cpp src/tensor.cpp src/text.cpp src/transport.cpp)
 target_compile_definitions(_core PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE Ferrule::runtime)
 target_include_directories(_core SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "bindings.hpp"
+#include "exchange.hpp"
 #include "numpy_arrays.hpp"
 
 namespace ferrule::python {
@@ -59,6 +60,14 @@ Tensor fromBuffer(nb::handle array, bool writable, DataType asType = DataType::k
 }
 
 template <class Managed>
+Tensor adopt(Managed* managed) {
+  return Tensor(managed->dl_tensor, pythonOwner(managed, [](void* held) {
+                  auto* done = static_cast<Managed*>(held);
+                  if (done->deleter != nullptr) done->deleter(done);
+                }));
+}
+
+template <class Managed>
 Tensor consume(nb::handle capsule, const char* name, const char* usedName, bool writable) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), name));
   if (managed == nullptr) throw nb::python_error();
@@ -66,11 +75,21 @@ Tensor consume(nb::handle capsule, const char* name, const char* usedName, bool 
   if constexpr (requires { managed->flags; }) flags = managed->flags;
   if (writable && (flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0) return {};
   PyCapsule_SetName(capsule.ptr(), usedName);
-  const Tensor tensor(managed->dl_tensor, pythonOwner(managed, [](void* held) {
-                        auto* done = static_cast<Managed*>(held);
-                        if (done->deleter != nullptr) done->deleter(done);
-                      }));
+  const Tensor tensor = adopt(managed);
   return (flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ? tensor.readOnly() : tensor;
+}
+
+/// Absent where the array must be asked in Python: to order streams, or for the reason of a refusal.
+Tensor fromExchange(nb::handle array, const ImportOptions& options) {
+  const DLPackExchangeAPI* exchange = exchangeOf(array);
+  if (exchange == nullptr) return {};
+  DLManagedTensorVersioned* managed = nullptr;
+  if (exchange->managed_tensor_from_py_object_no_sync(array.ptr(), &managed) != 0) {
+    PyErr_Clear();
+    return {};
+  }
+  Tensor tensor = adopt(managed);
+  return managed->flags == 0 && isReadyOn(*exchange, managed->dl_tensor, options.stream) ? std::move(tensor) : Tensor();
 }
 
 Tensor fromDLPackProducer(nb::handle array, const ImportOptions& options) {
@@ -89,7 +108,6 @@ bool isTensor(nb::handle object) {
 
 Tensor viewOrConvert(nb::handle array, const ImportOptions& options) {
   if (isTensor(array)) return *nb::inst_ptr<Tensor>(array);
-  if (Tensor viewed = isNumpy(array) ? viewPlainNumpy(array) : Tensor()) return viewed;
   if (Tensor viewed = PyObject_CheckBuffer(array.ptr()) != 0 ? fromBuffer(array, options.writable) : Tensor())
     return viewed;
   if (options.plainType == DataType::kNone && !options.writable) {
@@ -97,7 +115,8 @@ Tensor viewOrConvert(nb::handle array, const ImportOptions& options) {
     if (int64_t integer = 0; PyLong_CheckExact(array.ptr()) && nb::try_cast(array, integer))
       return Tensor::scalar(integer);
   }
-  Tensor tensor;
+  Tensor tensor = isNumpy(array) ? Tensor() : fromExchange(array, options);
+  if (tensor) return tensor;
   if (!isNumpy(array) && nb::hasattr(array, "__dlpack__")) {
     tensor = fromDLPackProducer(array, options);
   } else {
@@ -117,12 +136,23 @@ Tensor viewOrConvert(nb::handle array, const ImportOptions& options) {
 }  // namespace
 
 Tensor toTensor(nb::handle array, const ImportOptions& options) try {
-  return viewOrConvert(array, options);
+  Tensor tensor = isNumpy(array) ? viewPlainNumpy(array, options.borrowed) : Tensor();
+  if (!tensor) tensor = viewOrConvert(array, options);
+  return tensor;
 } catch (const Error& error) {
   refuse(options, error.what());
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_ValueError)) throw;
   refuse(options, textOf(error.value()));
+}
+
+bool describeArray(nb::handle array, bool mustBeWritable, void* stream, DLTensor& view) {
+  if (isNumpy(array)) return describePlainNumpy(array, mustBeWritable, view);
+  const DLPackExchangeAPI* exchange = exchangeOf(array);
+  if (exchange == nullptr || exchange->dltensor_from_py_object_no_sync == nullptr) return false;
+  if (exchange->dltensor_from_py_object_no_sync(array.ptr(), &view) == 0) return isReadyOn(*exchange, view, stream);
+  PyErr_Clear();
+  return false;
 }
 
 nb::object toNumpy(const Tensor& tensor) {
@@ -163,15 +193,22 @@ std::function<void()> callbackOf(nb::handle callable) {
 }
 
 void OutputKind::notice(nb::handle array, const Tensor& tensor) {
-  if (isSettled_ || ((isOwn_ || convert_.is_valid()) && tensor.onHost())) return;
+  if (isSettled_ || ((isOwn_ || convert_.is_valid() || exchange_ != nullptr) && tensor.onHost())) return;
   if (isNumpy(array) || PyFloat_CheckExact(array.ptr()) || PyLong_CheckExact(array.ptr())) return;
   isSettled_ = !tensor.onHost();
+  exchange_ = tensor.onHost() ? exchangeOf(array) : nullptr;
+  if (exchange_ != nullptr) return;
   const nb::object found = isTensor(array) ? nb::none() : helper("converter_for")(array.type());
   convert_ = found.is_none() ? nb::object() : found;
   isOwn_ = found.is_none() && (isTensor(array) || !tensor.onHost());
 }
 
 nb::object OutputKind::convert(const Tensor& tensor, nb::handle buffer) const {
+  if (!buffer.is_valid() && exchange_ != nullptr) {
+    void* made = nullptr;
+    if (exchange_->managed_tensor_to_py_object_no_sync(tensor.exportDLPack(), &made) != 0) throw nb::python_error();
+    return nb::steal(static_cast<PyObject*>(made));
+  }
   if (!buffer.is_valid()) return isOwn_ ? nb::cast(tensor) : convert_.is_valid() ? convert_(tensor) : toNumpy(tensor);
   if (isTensor(buffer))
     return nb::inst_ptr<Tensor>(buffer)->shape() == tensor.shape() ? nb::borrow(buffer) : nb::cast(tensor);

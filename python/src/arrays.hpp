@@ -20,10 +20,15 @@ struct ImportOptions {
   void* stream = nullptr;
   /// What a Python number or list becomes; by default int64 or float32.
   DataType plainType = DataType::kNone;
+  /// Whether the caller holds the array for as long as the tensor lives, so that the tensor need not.
+  bool borrowed = false;
 };
 
 /// Views `array` without a copy where it can. The tensor keeps the array alive.
 Tensor toTensor(nb::handle array, const ImportOptions& options = {});
+
+/// The quickest look at an array, which `view` points into. False for one that needs `toTensor`.
+bool describeArray(nb::handle array, bool mustBeWritable, void* stream, DLTensor& view);
 
 /// Views a host tensor.
 nb::object toNumpy(const Tensor& tensor);
@@ -45,6 +50,7 @@ class OutputKind {
 
  private:
   nb::object convert_;
+  const DLPackExchangeAPI* exchange_ = nullptr;  ///< What makes host arrays, in place of `convert_`.
   bool isOwn_ = false;
   bool isSettled_ = false;
 };

@@ -2,7 +2,6 @@
 
 #include <numpy/arrayobject.h>
 
-#include <algorithm>
 #include <array>
 #include <string_view>
 
@@ -14,23 +13,47 @@ constexpr std::array<int, FERRULE_UINT64 + 1> kNumpyTypes{NPY_NOTYPE,  NPY_FLOAT
                                                           NPY_INT16,   NPY_INT32,   NPY_INT64,  NPY_NOTYPE, NPY_BOOL,
                                                           NPY_FLOAT16, NPY_FLOAT64, NPY_UINT32, NPY_UINT64};
 
+/// Indexed by NumPy's number.
+constexpr auto kTypesByNumber = [] {
+  std::array<DataType, NPY_NTYPES_LEGACY> types{};
+  for (size_t type = 0; type < kNumpyTypes.size(); ++type) {
+    if (kNumpyTypes[type] != NPY_NOTYPE) types[kNumpyTypes[type]] = static_cast<DataType>(type);
+  }
+  return types;
+}();
+
+DataType plainTypeOf(PyArrayObject* array, bool mustBeWritable) {
+  const auto number = static_cast<size_t>(PyArray_TYPE(array));
+  const bool isPlain = mustBeWritable ? PyArray_ISCARRAY(array) : PyArray_ISCARRAY_RO(array);
+  return isPlain && number < kTypesByNumber.size() ? kTypesByNumber[number] : DataType::kNone;
+}
+
 }  // namespace
 
 bool isNumpy(nb::handle array) {
-  static PyTypeObject* seen = nullptr;
-  if (Py_TYPE(array.ptr()) == seen) return true;
+  static PyTypeObject* numpyType = nullptr;
+  if (Py_TYPE(array.ptr()) == numpyType) return true;
   for (PyTypeObject* type = Py_TYPE(array.ptr()); type != nullptr; type = type->tp_base) {
-    if (std::string_view(type->tp_name) == "numpy.ndarray") return (seen = type) != nullptr;
+    if (numpyType != nullptr ? type == numpyType
+                             : type->tp_name[0] == 'n' && std::string_view(type->tp_name) == "numpy.ndarray")
+      return (numpyType = type) != nullptr;
   }
   return false;
 }
 
-Tensor viewPlainNumpy(nb::handle array) {
+bool describePlainNumpy(nb::handle array, bool mustBeWritable, DLTensor& view) {
   auto* numpy = reinterpret_cast<PyArrayObject*>(array.ptr());
-  const auto* found = std::ranges::find(kNumpyTypes, PyArray_TYPE(numpy));
-  if (found == kNumpyTypes.end() || !PyArray_ISCARRAY(numpy)) return {};
-  return {PyArray_DATA(numpy), static_cast<DataType>(found - kNumpyTypes.begin()),
-          Shape(std::span(PyArray_DIMS(numpy), PyArray_NDIM(numpy))), kHost, ownerOf(array)};
+  const DataType type = plainTypeOf(numpy, mustBeWritable);
+  view = {PyArray_DATA(numpy), kHost, PyArray_NDIM(numpy), toDLPack(type), PyArray_DIMS(numpy), nullptr, 0};
+  return type != DataType::kNone;
+}
+
+Tensor viewPlainNumpy(nb::handle array, bool borrowed) {
+  auto* numpy = reinterpret_cast<PyArrayObject*>(array.ptr());
+  const DataType type = plainTypeOf(numpy, true);
+  if (type == DataType::kNone) return {};
+  return {PyArray_DATA(numpy), type, Shape(std::span(PyArray_DIMS(numpy), PyArray_NDIM(numpy))), kHost,
+          borrowed ? nullptr : ownerOf(array)};
 }
 
 nb::object makeNumpy(const Tensor& tensor, DataType type) {

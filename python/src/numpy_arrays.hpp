@@ -30,8 +30,12 @@ inline std::shared_ptr<void> ownerOf(nb::handle object) {
 /// Subclasses count.
 bool isNumpy(nb::handle array);
 
-/// Absent unless the array is contiguous, writable, and of a plain type in this machine's byte order.
-Tensor viewPlainNumpy(nb::handle array);
+/// False unless the array is contiguous, aligned, and of a plain type in this machine's byte order. `view` points into
+/// it.
+bool describePlainNumpy(nb::handle array, bool mustBeWritable, DLTensor& view);
+
+/// The same for a writable array, or absent. A tensor that is `borrowed` does not keep the array alive.
+Tensor viewPlainNumpy(nb::handle array, bool borrowed);
 
 /// Views a host tensor, with its elements taken as `type`, which is not bfloat16.
 nb::object makeNumpy(const Tensor& tensor, DataType type);

@@ -5,8 +5,15 @@
 #include "arrays.hpp"
 #include "bindings.hpp"
 
+// After Python.h, which it needs.
+#include <structmember.h>
+
 namespace ferrule::python {
 namespace {
+
+/// Interned, as the names in a program's text are.
+PyObject* outKeyword = nullptr;
+PyObject* streamKeyword = nullptr;
 
 struct OperatorObject {
   PyObject head;
@@ -36,13 +43,47 @@ struct CallTensors {
   Vectors own;
 };
 
-nb::object call(const Operator& op, std::span<PyObject* const> arrays, nb::handle out, void* stream) {
+/// Makes a call that is laid out as the operator's latest without a Tensor for each array. Gives null for another.
+nb::object repeat(const Operator& op, std::span<PyObject* const> arrays, nb::handle out, void* stream) {
+  constexpr size_t kMostArrays = 16;
+  PyObject* single = out.ptr();
+  const bool isTuple = PyTuple_CheckExact(single);
+  const std::span<PyObject* const> buffers(isTuple ? &PyTuple_GET_ITEM(single, 0) : &single,
+                                           isTuple ? PyTuple_GET_SIZE(single) : 1);
+  if (arrays.size() + buffers.size() > kMostArrays) return {};
+  std::array<DLTensor, kMostArrays> views;
+  std::array<int64_t, kMostArrays> integers;
+  std::array<float, kMostArrays> reals;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    if (arrays[i] == Py_None) {
+      views[i] = {.ndim = -1};
+    } else if (PyFloat_CheckExact(arrays[i])) {
+      reals[i] = static_cast<float>(PyFloat_AS_DOUBLE(arrays[i]));
+      views[i] = {&reals[i], kHost, 0, toDLPack(DataType::kFloat32)};
+    } else if (PyLong_CheckExact(arrays[i])) {
+      if (!nb::try_cast(nb::handle(arrays[i]), integers[i])) return {};
+      views[i] = {&integers[i], kHost, 0, toDLPack(DataType::kInt64)};
+    } else if (!describeArray(arrays[i], false, stream, views[i])) {
+      return {};
+    }
+  }
+  const std::span outputs(views.data() + arrays.size(), buffers.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!describeArray(buffers[i], true, stream, outputs[i])) return {};
+  }
+  if (!withoutGil([&] { return op.repeat({views.data(), arrays.size()}, outputs, stream); })) return {};
+  return nb::borrow(buffers.size() == 1 ? buffers[0] : single);
+}
+
+[[gnu::noinline]] nb::object call(const Operator& op, std::span<PyObject* const> arrays, nb::handle out, void* stream) {
   CallTensors tensors;
   auto& [inputs, buffers, results] = tensors.own;
   OutputKind kind;
   for (const nb::handle array : arrays) {
-    inputs.push_back(array.is_none() ? Tensor()
-                                     : toTensor(array, {.role = "input", .position = inputs.size(), .stream = stream}));
+    inputs.push_back(
+        array.is_none()
+            ? Tensor()
+            : toTensor(array, {.role = "input", .position = inputs.size(), .stream = stream, .borrowed = true}));
     if (inputs.back()) kind.notice(array, inputs.back());
   }
   const nb::object several = PyTuple_Check(out.ptr()) || PyList_Check(out.ptr()) ? nb::tuple(out) : nb::object();
@@ -50,7 +91,8 @@ nb::object call(const Operator& op, std::span<PyObject* const> arrays, nb::handl
     return several.is_valid() ? nb::handle(PyTuple_GET_ITEM(several.ptr(), i)) : out;
   };
   for (size_t i = 0; i < (several.is_valid() ? nb::len(several) : out.is_none() ? 0 : 1); ++i) {
-    const ImportOptions options{.role = "the buffer for output", .position = i, .writable = true, .stream = stream};
+    const ImportOptions options{
+        .role = "the buffer for output", .position = i, .writable = true, .stream = stream, .borrowed = true};
     buffers.push_back(given(i).is_none() ? Tensor() : toTensor(given(i), options));
   }
 
@@ -75,14 +117,22 @@ PyObject* vectorcall(PyObject* self, PyObject* const* args, size_t flags, PyObje
   nb::handle out = Py_None;
   nb::handle stream = Py_None;
   for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
-    const std::string name = textOf(PyTuple_GET_ITEM(keywords, i));
+    PyObject* keyword = PyTuple_GET_ITEM(keywords, i);
+    if (keyword == outKeyword || keyword == streamKeyword) {
+      (keyword == outKeyword ? out : stream) = args[count + i];
+      continue;
+    }
+    const std::string name = textOf(keyword);
     if (name != "out" && name != "stream") {
       throw Error(ErrorCode::kInvalidArgument,
                   "a call takes its inputs by position, and the keywords out and stream, not " + std::string(name));
     }
     (name == "out" ? out : stream) = args[count + i];
   }
-  return call(*reinterpret_cast<OperatorObject*>(self)->op, {args, count}, out, streamOf(stream)).release().ptr();
+  const Operator& op = *reinterpret_cast<OperatorObject*>(self)->op;
+  void* native = stream.is_none() ? nullptr : streamOf(stream);
+  nb::object repeated = out.is_none() ? nb::object() : repeat(op, {args, count}, out, native);
+  return (repeated.is_valid() ? repeated.release() : call(op, {args, count}, out, native).release()).ptr();
 } catch (...) {
   return raise();
 }
@@ -97,8 +147,10 @@ void destroy(PyObject* self) {
 }  // namespace
 
 void bindOperator(nb::module_& module) {
+  outKeyword = PyUnicode_InternFromString("out");
+  streamKeyword = PyUnicode_InternFromString("stream");
   static std::array<PyMemberDef, 2> members{
-      {{"__vectorcalloffset__", Py_T_PYSSIZET, offsetof(OperatorObject, call), Py_READONLY}}};
+      {{"__vectorcalloffset__", T_PYSSIZET, offsetof(OperatorObject, call), READONLY}}};
   std::array<PyType_Slot, 5> slots{
       {{Py_tp_doc, const_cast<char*>("op(*inputs, out=None, stream=None) runs on the device of its inputs.")},
        {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},

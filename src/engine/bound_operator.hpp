@@ -61,7 +61,7 @@ class FERRULE_API BoundOperator {
   const format::TacticT& tactic() const { return plan_->tactics[0]; }
   transport::Device& device() const { return *device_; }
   FerruleRun function() const { return function_; }
-  const void* self() const { return instance_->self(); }
+  const void* self() const { return instance_ ? instance_->self() : nullptr; }
 
   std::unique_ptr<transport::Kernel> kernel(size_t launch) const;
 

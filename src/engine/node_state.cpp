@@ -32,12 +32,7 @@ int64_t scalarBits(const format::PlanInputT& declared, const Tensor& given) {
 
 }  // namespace
 
-/// What the ABI's callbacks need beyond what the plugin sees.
-struct NodeState::NativeCall : FerruleCall {
-  NodeState* node;
-  transport::Stream* queue;
-  const FerruleThreads* threads;
-
+struct NodeState::Callbacks {
   static const NativeCall& of(const FerruleCall* call) { return *static_cast<const NativeCall*>(call); }
 
   static void runTasks(const FerruleCall* call, int64_t count, FerruleTask task, void* user) {
@@ -64,7 +59,7 @@ struct NodeState::NativeCall : FerruleCall {
   static FerruleStatus runLaunch(const FerruleCall* call, size_t index) {
     NodeState& node = *of(call).node;
     if (index >= node.launches_.size()) return "the tactic asked for a launch that it did not declare";
-    return catchStatus([&] { node.launch(index, *call, of(call).queue); });
+    return catchStatus([&] { node.launch(index); });
   }
 
   template <bool Lock>
@@ -76,7 +71,15 @@ struct NodeState::NativeCall : FerruleCall {
   }
 };
 
-NodeState::NodeState(std::shared_ptr<const BoundOperator> op, const format::Limits& limits) : limits_(limits) {
+NodeState::NodeState(std::shared_ptr<const BoundOperator> op, const format::Limits& limits)
+    : call_{{.parallelFor = Callbacks::runTasks,
+             .launch = Callbacks::runLaunch,
+             .lock = Callbacks::useMutex<true>,
+             .unlock = Callbacks::useMutex<false>},
+            this,
+            nullptr,
+            nullptr},
+      limits_(limits) {
   reset(std::move(op));
 }
 
@@ -86,18 +89,41 @@ void NodeState::reset(std::shared_ptr<const BoundOperator> op) {
   for (size_t i = 0; i < op->tactic().launches.size(); ++i)
     launches.push_back({op->kernel(i), {}, argsOf(op->plan(), op->tactic().launches[i])});
   const Plan& plan = op->plan();
-  inputs_.resize(plan.inputs.size());
+  size_t axes = 0;
+  for (const format::PlanInputT& input : plan.inputs) axes += input.rank;
+  for (const format::PlanOutputT& output : plan.outputs) axes += output.dims.size();
+  // The buffers only grow, so that the earlier operator still fits them if this fails.
+  extents_.resize(std::max(extents_.size(), 2 * axes + 1));
+  values_.resize(std::max(values_.size(), op->tactic().values.size()));
+  operands_.resize(plan.inputs.size() + plan.outputs.size());
   scalars_.resize(plan.inputs.size());
-  outputs_.resize(plan.outputs.size());
   shapes_.resize(plan.outputs.size());
-  values_.resize(op->tactic().values.size());
   report_.resize(FERRULE_REPORT_SIZES + plan.sizes.size());
-  formulas_.emplace(plan);
+  formulas_ = PlanValues(plan);
+  function_ = op->function();
+  self_ = op->self();
+  hasReport_ = !plan.sizes.empty() || !plan.faults.empty();
   launches_ = std::move(launches);
   op_ = std::move(op);
 }
 
-void NodeState::setInputs(Tensors inputs, int32_t workers) {
+bool NodeState::takeScalarIfAsBefore(size_t index, const Tensor& given) {
+  const format::PlanInputT& declared = op_->plan().inputs[index];
+  const int64_t bits = scalarBits(declared, given);
+  // No formula reads a float.
+  if (declared.scalar_type != FERRULE_INT64) scalars_[index] = bits;
+  return scalars_[index] == bits;
+}
+
+void NodeState::describe(size_t index, const Tensor& layout, int64_t*& extents) {
+  DLTensor& view = operands_[index] = layout.dlpack();
+  view.shape = extents;
+  view.strides = std::ranges::copy(layout.shape(), view.shape).out;
+  extents = std::ranges::copy(layout.strides(), view.strides).out;
+}
+
+void NodeState::reshape(Tensors inputs, int32_t workers) {
+  call_.workers = 0;
   if (!fitsRanks(op_->plan(), inputs)) {
     auto seen = std::ranges::find_if(otherRanks_, [&](const auto& other) { return fitsRanks(other->plan(), inputs); });
     if (seen == otherRanks_.end()) {
@@ -107,32 +133,41 @@ void NodeState::setInputs(Tensors inputs, int32_t workers) {
     }
     reset(*seen);
   }
+  const Plan& plan = op_->plan();
+  int64_t* extents = extents_.data();
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const format::PlanInputT& declared = op_->plan().inputs[i];
-    inputs_[i] = inputs[i]->dlpack();
-    if (declared.scalar_type == 0 || !*inputs[i]) continue;
-    scalars_[i] = scalarBits(declared, *inputs[i]);
-    inputs_[i] = {&scalars_[i], kHost, 0, toDLPack(fromOnnx(declared.scalar_type)), nullptr, nullptr, 0};
+    const format::PlanInputT& declared = plan.inputs[i];
+    if (!*inputs[i]) {
+      operands_[i] = {.device = kHost, .ndim = -1};
+    } else if (declared.scalar_type != 0) {
+      scalars_[i] = scalarBits(declared, *inputs[i]);
+      operands_[i] = {&scalars_[i], kHost, 0, toDLPack(fromOnnx(declared.scalar_type)), nullptr, nullptr, 0};
+    } else {
+      describe(i, *inputs[i], extents);
+    }
   }
-  const bool changed = formulas_->evaluator().update([&](const Formula& leaf) {
+  formulas_->evaluator().update([&](const Formula& leaf) {
     if (leaf.op == FERRULE_EXPR_DIMENSION) return inputs[leaf.a]->shape()[leaf.b];
     if (leaf.op == FERRULE_EXPR_STRIDE) return inputs[leaf.a]->strides()[leaf.b];
     return leaf.op == FERRULE_EXPR_SCALAR ? scalars_[leaf.a] : int64_t{workers};
   });
-  if (!changed) return;
-  try {
-    evaluate(inputs);
-  } catch (...) {
-    formulas_->evaluator().invalidate();
-    throw;
+  evaluate(inputs);
+  for (size_t i = 0; i < shapes_.size(); ++i) {
+    describe(inputs.size() + i,
+             Tensor(nullptr, fromOnnx(plan.outputs[i].type), shapes_[i], op_->device().info().device), extents);
   }
+  call_.inputs = operands_.data();
+  call_.outputs = operands_.data() + inputs.size();
+  call_.values = values_.data();
+  call_.report = deviceReport_ ? deviceReport_->handle : report_.data();
+  call_.workers = workers;
 }
 
 void NodeState::evaluate(Tensors inputs) {
   if (const std::string* broken = formulas_->brokenRequirement()) {
     std::string shapes;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs_[i].ndim <= 0) continue;
+      if (operands_[i].ndim <= 0) continue;
       shapes += (shapes.empty() ? "; " : ", ") + op_->plan().inputs[i].name + " is " + toString(inputs[i]->shape());
     }
     fail(ErrorCode::kInvalidArgument, "{}{}", *broken, shapes);
@@ -140,7 +175,7 @@ void NodeState::evaluate(Tensors inputs) {
   for (size_t i = 0; i < shapes_.size(); ++i) shapes_[i] = formulas_->outputShape(i);
   const format::TacticT& tactic = op_->tactic();
   workspaceBytes_ = formulas_->get(tactic.workspace, "the workspace", 0);
-  for (size_t i = 0; i < values_.size(); ++i) values_[i] = formulas_->get(tactic.values[i], "a value");
+  for (size_t i = 0; i < tactic.values.size(); ++i) values_[i] = formulas_->get(tactic.values[i], "a value");
   for (size_t i = 0; i < launches_.size(); ++i) {
     LaunchState& state = launches_[i];
     state.geometry = formulas_->geometry(tactic.launches[i], tighten(state.kernel->limits(), limits_));
@@ -154,35 +189,36 @@ void NodeState::evaluate(Tensors inputs) {
   }
 }
 
-void NodeState::run(Tensors outputs, void* workspace, transport::Stream* stream, const FerruleThreads& threads) {
-  for (size_t i = 0; i < outputs.size(); ++i) outputs_[i] = outputs[i]->dlpack();
-  if (stream == nullptr) {
-    report_[FERRULE_REPORT_FAULT] = 0;
-    std::fill(report_.begin() + FERRULE_REPORT_SIZES, report_.end(), -1);
-  } else if (!deviceReport_) {
-    std::ranges::fill(report_, 0);
-    auto fresh = op_->device().allocate(report_.size() * sizeof(int64_t));
-    stream->copy({fresh->handle, 0, false}, {report_.data(), 0, true}, report_.size() * sizeof(int64_t));
-    stream->synchronize();
-    deviceReport_ = std::move(fresh);
-  }
-  const NativeCall call{{inputs_.data(), outputs_.data(), values_.data(), workspace,
-                         stream != nullptr ? deviceReport_->handle : report_.data(),
-                         stream != nullptr ? stream->native() : nullptr, threads.count, NativeCall::runTasks,
-                         NativeCall::runLaunch, NativeCall::useMutex<true>, NativeCall::useMutex<false>},
-                        this,
-                        stream,
-                        &threads};
-  if (const FerruleRun function = op_->function()) {
-    const FerruleStatus status =
-        stream != nullptr ? stream->call(function, op_->self(), call) : function(op_->self(), &call);
-    if (status != nullptr) fail(ErrorCode::kPlugin, "{}", status);
-  } else {
-    for (size_t i = 0; i < launches_.size(); ++i) launch(i, call, stream);
-  }
+void NodeState::failWith(FerruleStatus status) {
+  fail(ErrorCode::kPlugin, "{}", status);
 }
 
-void NodeState::launch(size_t index, const FerruleCall& call, transport::Stream* stream) {
+void NodeState::clearReport() {
+  report_[FERRULE_REPORT_FAULT] = 0;
+  std::fill(report_.begin() + FERRULE_REPORT_SIZES, report_.end(), -1);
+}
+
+void NodeState::makeDeviceReport(transport::Stream& stream) {
+  std::ranges::fill(report_, 0);
+  auto fresh = op_->device().allocate(report_.size() * sizeof(int64_t));
+  if (hasReport_) {
+    stream.copy({fresh->handle, 0, false}, {report_.data(), 0, true}, report_.size() * sizeof(int64_t));
+    stream.synchronize();
+  }
+  call_.report = fresh->handle;
+  deviceReport_ = std::move(fresh);
+}
+
+void NodeState::enqueue() {
+  if (function_ == nullptr) {
+    for (size_t i = 0; i < launches_.size(); ++i) launch(i);
+    return;
+  }
+  call_.stream = call_.queue->native();
+  if (const FerruleStatus status = call_.queue->call(function_, self_, call_)) failWith(status);
+}
+
+void NodeState::launch(size_t index) {
   LaunchState& state = launches_[index];
   if (state.geometry.grid[0] == 0) return;
   const auto& declared = op_->tactic().launches[index].args;
@@ -190,20 +226,20 @@ void NodeState::launch(size_t index, const FerruleCall& call, transport::Stream*
     const int32_t kind = declared[k].kind();
     const int32_t which = declared[k].index();
     if (state.args[k].isMemory) {
-      state.args[k].bits = reinterpret_cast<uintptr_t>(kind == FERRULE_ARG_INPUT       ? inputs_[which].data
-                                                       : kind == FERRULE_ARG_OUTPUT    ? outputs_[which].data
-                                                       : kind == FERRULE_ARG_WORKSPACE ? call.workspace
-                                                                                       : call.report);
+      state.args[k].bits = reinterpret_cast<uintptr_t>(kind == FERRULE_ARG_INPUT       ? call_.inputs[which].data
+                                                       : kind == FERRULE_ARG_OUTPUT    ? call_.outputs[which].data
+                                                       : kind == FERRULE_ARG_WORKSPACE ? call_.workspace
+                                                                                       : call_.report);
     } else if (kind == FERRULE_ARG_INPUT) {
       state.args[k].bits = scalars_[which];
     }
   }
-  stream != nullptr ? stream->launch(*state.kernel, state.geometry, state.args)
-                    : state.kernel->runOnHost(state.geometry, state.args, call);
+  call_.queue != nullptr ? call_.queue->launch(*state.kernel, state.geometry, state.args)
+                         : state.kernel->runOnHost(state.geometry, state.args, call_);
 }
 
 void NodeState::fetchReport(transport::Stream& stream) {
-  if (deviceReport_)
+  if (deviceReport_ && hasReport_)
     stream.copy({report_.data(), 0, true}, {deviceReport_->handle, 0, false}, report_.size() * sizeof(int64_t));
 }
 
@@ -219,7 +255,7 @@ void NodeState::raiseFault() {
   fail(ErrorCode::kInvalidArgument, "{}", message);
 }
 
-bool NodeState::isDataDependent(size_t output) const {
+bool NodeState::readsSize(size_t output) const {
   const Plan& plan = op_->plan();
   return !plan.sizes.empty() && std::ranges::any_of(plan.outputs[output].dims, [&](int32_t dim) {
     return plan.formulas[dim].op == FERRULE_EXPR_SIZE;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/bound_operator.hpp"
@@ -20,29 +21,60 @@ class FERRULE_API NodeState {
 
   /// `limits` are the target's, and must outlive it.
   NodeState(std::shared_ptr<const BoundOperator> op, const format::Limits& limits);
+  NodeState(const NodeState&) = delete;
+  NodeState& operator=(const NodeState&) = delete;
 
   const BoundOperator& op() const { return *op_; }
 
   /// Takes the inputs of the next run. Formulas are evaluated and checked only if what they read has changed.
-  void setInputs(Tensors inputs, int32_t workers);
+  void setInputs(Tensors inputs, int32_t workers) {
+    bool isAsBefore = workers == call_.workers;
+    for (size_t i = 0; isAsBefore && i < inputs.size(); ++i) isAsBefore = takeIfAsBefore(i, *inputs[i]);
+    if (!isAsBefore) reshape(inputs, workers);
+  }
 
   /// With data-dependent sizes at their bounds.
   const Shape& outputShape(size_t output) const { return shapes_[output]; }
   size_t workspaceBytes() const { return workspaceBytes_; }
 
-  /// `stream` is null on the CPU.
-  void run(Tensors outputs, void* workspace, transport::Stream* stream, const FerruleThreads& threads);
+  /// `outputs` are dense, at their shapes. `stream` is null on the CPU.
+  void run(Tensors outputs, void* workspace, transport::Stream* stream, const FerruleThreads& threads) {
+    for (size_t i = 0; i < outputs.size(); ++i) setAddress(operands_[scalars_.size() + i], *outputs[i]);
+    setResources(workspace, stream, threads);
+    call();
+  }
+
+  // The parts of `run`, for a caller that repeats the last alone.
+  /// What the tactic is given: the inputs, and then the outputs.
+  DLTensor& operand(size_t index) { return operands_[index]; }
+
+  void setResources(void* workspace, transport::Stream* stream, const FerruleThreads& threads) {
+    call_.workspace = workspace;
+    call_.queue = stream;
+    call_.threads = &threads;
+    if (stream != nullptr && !deviceReport_) makeDeviceReport(*stream);
+  }
+
+  void call() {
+    if (call_.queue == nullptr && hasReport_) clearReport();
+    call_.queue == nullptr&& function_ != nullptr ? callOnHost() : enqueue();
+  }
+
+  /// The same, for a native tactic on the CPU that reports nothing.
+  void callOnHost() const {
+    if (const FerruleStatus status = function_(self_, &call_)) failWith(status);
+  }
 
   void runThreadsBackwards() {
     for (const LaunchState& each : launches_) each.kernel->runThreadsBackwards();
   }
 
   /// Whether a run writes sizes or faults. On a device they must be fetched, and the stream waited for.
-  bool hasReport() const { return !op_->plan().sizes.empty() || !op_->plan().faults.empty(); }
+  bool hasReport() const { return hasReport_; }
   void fetchReport(transport::Stream& stream);
   /// Throws the fault in the report, once.
   void raiseFault();
-  bool isDataDependent(size_t output) const;
+  bool isDataDependent(size_t output) const { return hasReport_ && readsSize(output); }
   Shape reportedShape(size_t output) const;
 
  private:
@@ -51,21 +83,58 @@ class FERRULE_API NodeState {
     transport::LaunchGeometry geometry;
     std::vector<transport::KernelArg> args;
   };
-  struct NativeCall;
 
+  /// What the ABI's callbacks need beyond what the plugin sees.
+  struct NativeCall : FerruleCall {
+    NodeState* node;
+    transport::Stream* queue;
+    const FerruleThreads* threads;
+  };
+  struct Callbacks;
+
+  static void setAddress(DLTensor& view, const Tensor& tensor) {
+    view.data = tensor.data();
+    view.byte_offset = tensor.byteOffset();
+  }
+
+  bool takeIfAsBefore(size_t index, const Tensor& given) {
+    DLTensor& view = operands_[index];
+    if (view.shape == nullptr) return view.ndim < 0 || takeScalarIfAsBefore(index, given);
+    if (std::cmp_not_equal(given.shape().size(), view.ndim)) return false;
+    for (int32_t axis = 0; axis < view.ndim; ++axis) {
+      if (given.shape()[axis] != view.shape[axis] || given.strides()[axis] != view.strides[axis]) return false;
+    }
+    setAddress(view, given);
+    return true;
+  }
+
+  bool takeScalarIfAsBefore(size_t index, const Tensor& given);
+  [[noreturn, gnu::cold, gnu::noinline]] static void failWith(FerruleStatus status);
+  void reshape(Tensors inputs, int32_t workers);
+  void describe(size_t index, const Tensor& layout, int64_t*& extents);
+  bool readsSize(size_t output) const;
+  void makeDeviceReport(transport::Stream& stream);
+  void clearReport();
+  void enqueue();
   void reset(std::shared_ptr<const BoundOperator> op);
   void evaluate(Tensors inputs);
-  void launch(size_t index, const FerruleCall& call, transport::Stream* stream);
+  void launch(size_t index);
+
+  // What every run reads comes first.
+  NativeCall call_;  ///< Its `workers` is 0 until the formulas have been evaluated.
+  FerruleRun function_ = nullptr;
+  const void* self_ = nullptr;
+  bool hasReport_ = false;
+  size_t workspaceBytes_ = 0;
+  std::vector<DLTensor> operands_;
+  std::vector<int64_t> scalars_;  ///< By input.
+  std::vector<Shape> shapes_;
+  std::shared_ptr<const BoundOperator> op_;
 
   const format::Limits& limits_;
-  std::shared_ptr<const BoundOperator> op_;
   std::optional<PlanValues> formulas_;
-  std::vector<DLTensor> inputs_;
-  std::vector<DLTensor> outputs_;
-  std::vector<int64_t> scalars_;
+  std::vector<int64_t> extents_;  ///< The operands' shapes and strides.
   std::vector<int64_t> values_;
-  std::vector<Shape> shapes_;
-  size_t workspaceBytes_ = 0;
   std::vector<LaunchState> launches_;
   std::vector<int64_t> report_;
   std::shared_ptr<transport::Memory> deviceReport_;

@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/pool.hpp"
 #include "engine/loaded_engine.hpp"
+#include "engine/shortcut.hpp"
 #include "transport/transfer.hpp"
 
 namespace ferrule {
@@ -124,6 +125,16 @@ class Operator::State {
     return variant;
   }
 
+  template <class Array>
+  bool repeat(std::span<const Array> inputs, std::span<const Array> outputs, void* stream) try {
+    return shortcut_.run(inputs, outputs, stream);
+  } catch (...) {
+    failInShortcut();
+  }
+
+  [[gnu::noinline]] void run(std::span<const Tensor> inputs, std::span<const Tensor> buffers,
+                             std::vector<Tensor>* results, void* stream);
+
  private:
   Variant* findVariant(std::span<const Tensor> inputs, const Tensor& placed) {
     const std::scoped_lock lock(mutex_);
@@ -134,6 +145,13 @@ class Operator::State {
       }
     }
     return nullptr;
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void failInShortcut() const try {
+    detail::rethrowWith(ErrorCode::kPlugin, label_);
+  } catch (const Error& error) {
+    registry_->report(error);
+    throw;
   }
 
   template <class Body>
@@ -151,7 +169,33 @@ class Operator::State {
   std::mutex making_;  ///< Held while the operator's own code runs, which may wait for anything.
   detail::ForkSafe<std::mutex> mutex_;
   std::list<Variant> variants_;
+  detail::Shortcut shortcut_;
 };
+
+/// Without `results`, each output must fill a buffer.
+void Operator::State::run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::vector<Tensor>* results,
+                          void* stream) try {
+  const auto onDevice = std::ranges::find_if_not(inputs, &Tensor::onHost);
+  Variant& variant = variantFor(inputs, onDevice != inputs.end() ? *onDevice : kOnHost);
+  const detail::Program& program = *variant.program;
+  const auto caller = variant.callers.borrow(program);
+  std::vector<Tensor>& made = results != nullptr ? *results : caller->outputs;
+  made.resize(program.graph.outputs.size());
+  // `results` may be the memory of the other two.
+  const bool canLearn = !buffers.empty() && made.data() != inputs.data() && made.data() != buffers.data();
+  caller->withInputs(inputs, [&](auto present) { caller->runner.run(present, buffers, made, stream); });
+  if (canLearn) shortcut_.learn(program, inputs, buffers, stream);
+  if (results != nullptr) return;
+  const bool areFilled = std::ranges::equal(made, buffers, [](const Tensor& result, const Tensor& buffer) {
+    return buffer && result.shape() == buffer.shape();
+  });
+  std::ranges::fill(made, Tensor());
+  if (!areFilled)
+    detail::fail(ErrorCode::kInvalidArgument, "{}: each output needs a buffer of exactly its shape", label_);
+} catch (const Error& error) {
+  registry_->report(error);
+  throw;
+}
 
 Operator::Operator(const std::string& name, const Fields& fields, const OperatorOptions& options)
     : state_(detail::recording(options.runtime.registry, [&] {
@@ -176,15 +220,20 @@ std::vector<Tensor> Operator::operator()(const std::vector<Tensor>& inputs, cons
 }
 
 void Operator::run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::vector<Tensor>& results,
-                   void* stream) const try {
-  const auto onDevice = std::ranges::find_if_not(inputs, &Tensor::onHost);
-  State::Variant& variant = state_->variantFor(inputs, onDevice != inputs.end() ? *onDevice : kOnHost);
-  results.resize(variant.program->graph.outputs.size());
-  const auto caller = variant.callers.borrow(*variant.program);
-  caller->withInputs(inputs, [&](auto present) { caller->runner.run(present, buffers, results, stream); });
-} catch (const Error& error) {
-  state_->registry().report(error);
-  throw;
+                   void* stream) const {
+  if (buffers.empty() || !state_->repeat(inputs, buffers, stream))
+    return state_->run(inputs, buffers, &results, stream);
+  if (results.data() != buffers.data()) results.assign(buffers.begin(), buffers.end());
+}
+
+[[gnu::flatten]] void Operator::runInto(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                                        void* stream) const {
+  if (!state_->repeat(inputs, outputs, stream)) state_->run(inputs, outputs, nullptr, stream);
+}
+
+[[gnu::flatten]] bool Operator::repeat(std::span<const DLTensor> inputs, std::span<const DLTensor> outputs,
+                                       void* stream) const {
+  return state_->repeat(inputs, outputs, stream);
 }
 
 void Operator::run(std::span<const Tensor> inputs, HostCall& host) const try {

@@ -37,7 +37,9 @@ Runner::Runner(const Program& program)
   for (size_t i = 0; i < program.work.size(); ++i) {
     const auto& op = program.work[i].op;
     nodes_.push_back(op ? std::make_unique<NodeState>(op, program.limitsOf(*op)) : nullptr);
-    if (!op) delegateResults_[i].resize(program.graph.steps[i].outputs.size());
+    const Graph::Step& step = program.graph.steps[i];
+    operands_.resize(std::max(operands_.size(), step.inputs.size() + step.outputs.size()));
+    if (!op) delegateResults_[i].resize(step.outputs.size());
   }
 }
 
@@ -64,7 +66,11 @@ void Runner::run(std::span<const Tensor> inputs, Destination& destination, const
   try {
     for (const Tensor& input : inputs) traffic_.await(input, false);
     for (const Tensor& buffer : buffers) traffic_.await(buffer, true);
-    execute(inputs, destination, threads);
+    if (Profiler* profiler = Profiler::current()) {
+      executeProfiled(*profiler, inputs, destination, threads);
+    } else {
+      execute(inputs, destination, threads);
+    }
     if (stream == nullptr || traffic_.usesHostMemory() || borrowsFromDevice_) synchronize();
     traffic_.leavePending(inputs, results_);
   } catch (...) {
@@ -75,24 +81,31 @@ void Runner::run(std::span<const Tensor> inputs, Destination& destination, const
 }
 
 void Runner::execute(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads) {
-  for (const Instruction& instruction : program_.schedule.instructions) {
-    if (instruction.kind == Kind::kStep) {
-      Interrupter::check();
-      nodes_[instruction.index] ? runOperator(instruction, destination, threads)
-                                : runDelegate(instruction, destination);
-      continue;
-    }
-    const Tensor& source = instruction.kind == Kind::kInput ? inputs[instruction.index] : read(instruction.inputs[0]);
-    const int32_t target = instruction.outputs[0];
-    const Schedule::Register& wanted = program_.schedule.registers[target];
-    const bool isThere = isOnSide(source, wanted.onDevice, program_);
-    if (isThere && isReadableInPlace(source, wanted.stridedAxes)) {
-      registers_[target].tensor = &source;
-    } else if (isThere || !viewAs(target, source)) {
-      traffic_.copy(allocate(target, source.shape()), source);
-    }
-  }
+  transport::Stream* stream = traffic_.stream();
+  if (stream != nullptr) stream->beginBatch();
+  for (const Instruction& instruction : program_.schedule.instructions)
+    perform(instruction, inputs, destination, threads);
   for (size_t output = 0; output < results_.size(); ++output) deliver(output, destination);
+  if (stream != nullptr) stream->endBatch();
+}
+
+void Runner::perform(const Instruction& instruction, std::span<const Tensor> inputs, Destination& destination,
+                     const FerruleThreads& threads) {
+  if (instruction.kind != Kind::kStep) return bring(instruction, inputs);
+  Interrupter::check();
+  nodes_[instruction.index] ? runOperator(instruction, destination, threads) : runDelegate(instruction, destination);
+}
+
+void Runner::bring(const Instruction& instruction, std::span<const Tensor> inputs) {
+  const Tensor& source = instruction.kind == Kind::kInput ? inputs[instruction.index] : read(instruction.inputs[0]);
+  const int32_t target = instruction.outputs[0];
+  const Schedule::Register& wanted = program_.schedule.registers[target];
+  const bool isThere = isOnSide(source, wanted.onDevice, program_);
+  if (isThere && isReadableInPlace(source, wanted.stridedAxes)) {
+    registers_[target].tensor = &source;
+  } else if (isThere || !viewAs(target, source)) {
+    traffic_.copy(allocate(target, source.shape()), source);
+  }
 }
 
 bool Runner::viewAs(int32_t index, const Tensor& source) {
@@ -126,14 +139,14 @@ const Tensor& Runner::placeOutput(int32_t index, const Shape& shape, bool isData
 void Runner::runOperator(const Instruction& step, Destination& destination, const FerruleThreads& threads) {
   NodeState& node = *nodes_[step.index];
   const bool onDevice = program_.graph.steps[step.index].onDevice;
-  operands_.clear();
+  const Tensor** operand = operands_.data();
   for (size_t i = 0; i < step.inputs.size(); ++i) {
     const Tensor& input = step.inputs[i] < 0 ? kAbsent : read(step.inputs[i]);
     // A scalar that is neither a constant nor the caller's may still be on its way from the device.
     if (input.onHost() && step.inputs[i] >= 0 && &input == &registers_[step.inputs[i]].own) traffic_.beforeHostWork();
-    operands_.push_back(&input);
+    *operand++ = &input;
   }
-  if (!onDevice) traffic_.beforeHostWork();
+  if (!onDevice) traffic_.beforeHostStep();
 
   const auto inNode = [&](const auto& body) {
     try {
@@ -142,11 +155,11 @@ void Runner::runOperator(const Instruction& step, Destination& destination, cons
       rethrowWith(ErrorCode::kPlugin, node.op().label());
     }
   };
-  inNode([&] { node.setInputs(operands_, threads.count); });
+  inNode([&] { node.setInputs({operands_.data(), operand}, threads.count); });
   const Plan& plan = node.op().plan();
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     const Tensor& output = placeOutput(step.outputs[i], node.outputShape(i), node.isDataDependent(i), destination);
-    operands_.push_back(&output);
+    *operand++ = &output;
     if (plan.outputs[i].alias < 0) continue;
     const Tensor& initial = *operands_[plan.outputs[i].alias];
     if (initial.count() != output.count()) {
@@ -162,8 +175,8 @@ void Runner::runOperator(const Instruction& step, Destination& destination, cons
     isUnread_[step.index] = true;
   }
   inNode([&] {
-    node.run(std::span(operands_).subspan(step.inputs.size()), workspace->handle,
-             onDevice ? traffic_.stream() : nullptr, threads);
+    node.run({operand - step.outputs.size(), operand}, workspace->handle, onDevice ? traffic_.stream() : nullptr,
+             threads);
   });
   for (size_t i = 0; i < step.outputs.size(); ++i) registers_[step.outputs[i]].awaitsSize = node.isDataDependent(i);
   if (!onDevice && node.hasReport()) readReport(step);
@@ -186,7 +199,7 @@ void Runner::readReport(const Instruction& step) {
 void Runner::runDelegate(const Instruction& step, Destination& destination) {
   views_.clear();
   for (const int32_t input : step.inputs) views_.push_back(read(input).dlpack());
-  traffic_.beforeHostWork();
+  traffic_.beforeHostStep();
   const bool onDevice = program_.graph.steps[step.index].onDevice;
   std::vector<FerruleResult>& results = delegateResults_[step.index];
   for (size_t i = 0; i < results.size(); ++i) {
@@ -285,14 +298,10 @@ void Runner::finishRun() noexcept {
 
 void Runner::abandonRun() noexcept {
   // The device may still use the caller's memory. Whatever else went wrong follows from the error being thrown.
+  if (transport::Stream* stream = traffic_.stream()) catchStatus([&] { stream->endBatch(); });
   catchStatus([&] { synchronize(); });
   for (Register& each : registers_) each.awaitsSize = false;
   finishRun();
-}
-
-const Tensor& Runner::read(int32_t index) {
-  if (registers_[index].awaitsSize) synchronize();
-  return *registers_[index].tensor;
 }
 
 const Tensor& Runner::allocate(int32_t index, const Shape& shape) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ferrule/device.hpp>
+#include <ferrule/profiler.hpp>
 #include <ferrule/tensor.hpp>
 
 #include <memory>
@@ -45,16 +46,22 @@ class FERRULE_API Runner {
 
   struct Register {
     const Tensor* tensor = nullptr;  ///< `own`, a constant, or a tensor of the caller's.
-    Tensor own;
     bool awaitsSize = false;
     bool isDelivered = false;
     bool isView = false;             ///< Whether `own` is another side's memory, until the run ends.
     const Tensor* placed = nullptr;  ///< The output's memory, where it has been asked for.
     FerruleResult* lent = nullptr;   ///< A delegate's memory, until the run ends.
     const BoundDelegate* lender = nullptr;
+    Tensor own;
   };
 
   void execute(std::span<const Tensor> inputs, Destination& destination, const FerruleThreads& threads);
+  void perform(const Instruction& instruction, std::span<const Tensor> inputs, Destination& destination,
+               const FerruleThreads& threads);
+  void bring(const Instruction& instruction, std::span<const Tensor> inputs);
+  /// In runner_profile.cpp.
+  [[gnu::cold]] void executeProfiled(Profiler& profiler, std::span<const Tensor> inputs, Destination& destination,
+                                     const FerruleThreads& threads);
   void runOperator(const Instruction& step, Destination& destination, const FerruleThreads& threads);
   void runDelegate(const Instruction& step, Destination& destination);
   void readReport(const Instruction& step);
@@ -64,7 +71,11 @@ class FERRULE_API Runner {
   void finishRun() noexcept;
   void abandonRun() noexcept;
 
-  const Tensor& read(int32_t index);
+  const Tensor& read(int32_t index) {
+    if (registers_[index].awaitsSize) synchronize();
+    return *registers_[index].tensor;
+  }
+
   const Tensor& allocate(int32_t index, const Shape& shape);
   bool viewAs(int32_t index, const Tensor& source);
   const Tensor& placeOutput(int32_t index, const Shape& shape, bool isDataDependent, Destination& destination);

@@ -23,8 +23,7 @@ void Traffic::begin(void* native) {
   awaited_ = std::exchange(pending_, nullptr);
 }
 
-void Traffic::await(const Tensor& tensor, bool willWrite) {
-  if (tensor.memory() == nullptr) return;
+void Traffic::awaitMemory(const Tensor& tensor, bool willWrite) {
   const bool isOnDevice = stream_ != nullptr && isOn(tensor, device_);
   tensor.memory()->await(isOnDevice ? stream_ : nullptr, willWrite, isOnDevice ? awaited_.get() : nullptr);
 }
@@ -32,6 +31,7 @@ void Traffic::await(const Tensor& tensor, bool willWrite) {
 void Traffic::leavePending(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   if (!isBusy_) return;
   pending_ = stream_->record();
+  if (!pending_ && stream_->isCapturing()) isBusy_ = false;
   for (const auto& [tensors, writes] : {std::pair(inputs, false), std::pair(outputs, true)}) {
     for (const Tensor& tensor : tensors) {
       if (tensor.memory() != nullptr && !tensor.onHost()) tensor.memory()->markUse(pending_, writes);
@@ -44,8 +44,7 @@ void Traffic::drain() {
   stream_->synchronize();
 }
 
-void Traffic::reserve(std::shared_ptr<transport::Memory>& memory, bool onDevice, size_t bytes) {
-  if (memory && bytes <= memory->size) return;
+void Traffic::grow(std::shared_ptr<transport::Memory>& memory, bool onDevice, size_t bytes) {
   if (memory && (onDevice ? isBusy_ : usesHostMemory_)) synchronize_();
   memory = nullptr;
   memory = (onDevice ? device_ : transport::hostDevice()).allocate(bytes);

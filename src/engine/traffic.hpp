@@ -21,7 +21,9 @@ class Traffic {
   /// Chooses the stream, null for its own, and orders it after this runner's earlier work.
   void begin(void* native);
   /// Orders the run after the work that others have enqueued on a tensor of the caller's.
-  void await(const Tensor& tensor, bool willWrite);
+  void await(const Tensor& tensor, bool willWrite) {
+    if (tensor.memory() != nullptr) awaitMemory(tensor, willWrite);
+  }
   /// Ends a run that is still enqueued. The caller's stream is not used again until it is given again.
   void leavePending(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
   /// Waits for the stream. Its owner calls this from `synchronize`.
@@ -38,13 +40,21 @@ class Traffic {
     if (usesHostMemory_) synchronize_();
   }
 
+  /// Lets the device work meanwhile on what it has been given.
+  void beforeHostStep() {
+    if (isBusy_) stream_->submitBatch();
+    beforeHostWork();
+  }
+
   void beforeDeviceWork() {
     isBusy_ = true;
     usesHostMemory_ |= hasViews_;
   }
 
   /// Grows `memory` to `bytes`, once nothing uses it.
-  void reserve(std::shared_ptr<transport::Memory>& memory, bool onDevice, size_t bytes);
+  void reserve(std::shared_ptr<transport::Memory>& memory, bool onDevice, size_t bytes) {
+    if (!memory || bytes > memory->size) grow(memory, onDevice, bytes);
+  }
 
   /// The tensor on a side without a copy, where that is the cheapest way there. Otherwise absent.
   Tensor view(const Tensor& tensor, bool onDevice);
@@ -55,6 +65,8 @@ class Traffic {
   void copy(const Tensor& to, const Tensor& from);
 
  private:
+  void awaitMemory(const Tensor& tensor, bool willWrite);
+  void grow(std::shared_ptr<transport::Memory>& memory, bool onDevice, size_t bytes);
   Tensor packInStaging(const Tensor& tensor);
 
   transport::Device& device_;
