@@ -5,6 +5,8 @@
 /// cannot execute a cubin or PTX: it checks that the image has the kernel, and runs the kernel's portable source, which
 /// FAKE_CUDA_SOURCES lists, on OpenCL. FAKE_CUDA_REFUSE_PTX makes it a driver that is older than the PTX,
 /// FAKE_CUDA_UUID gives its card a UUID, in hexadecimal, and FAKE_CUDA_SM another architecture than 90.
+/// With FAKE_CUDA_IDLE, launches and events do nothing, so that a benchmark sees Ferrule's time alone.
+/// `fakeCudaCalls` tells a test how often a function was called.
 #define CL_TARGET_OPENCL_VERSION 200
 #include <CL/cl.h>
 
@@ -16,6 +18,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
@@ -26,14 +29,28 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <span>
 #include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
 struct CUctx_st {};
+struct CUgraphNode_st {
+  std::function<bool()> work;
+  size_t position;
+};
+/// Only a chain, in which each node follows the one before.
+struct CUgraph_st {
+  std::deque<CUgraphNode_st> nodes;
+};
+struct CUgraphExec_st {
+  CUgraph_st* source;
+  std::vector<std::function<bool()>> work;
+};
 struct CUstream_st {
   std::deque<std::function<bool()>> work;
+  CUgraph_st* capture = nullptr;
   size_t done = 0;
   bool isDestroyed = false;
 };
@@ -65,6 +82,9 @@ int architecture() {
   const char* given = std::getenv("FAKE_CUDA_SM");
   return given != nullptr ? std::stoi(given) : 90;
 }
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function.
+const bool kIsIdle = std::getenv("FAKE_CUDA_IDLE") != nullptr;
 
 constexpr CUdeviceptr kDeviceBit = CUdeviceptr{1} << 62;
 
@@ -117,6 +137,10 @@ struct Driver {
   std::set<CUdeviceptr> external;
   std::list<CUmod_st> modules;
   std::list<CUstream_st> streams{1};
+  std::set<CUgraph> graphs;
+  std::map<std::string, size_t> calls;
+  int captures = 0;
+  bool isCaptureBroken = false;
 };
 
 Driver& driver() {
@@ -126,10 +150,47 @@ Driver& driver() {
 
 thread_local int contextDepth = 0;
 
+thread_local CUstreamCaptureMode captureMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
 template <class Body>
-CUresult inContext(const Body& body) {
+CUresult inContext(const Body& body, const char* caller = __builtin_FUNCTION()) {
   const std::scoped_lock lock(driver().mutex);
+  ++driver().calls[caller];
   return contextDepth > 0 ? body(driver()) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult breakCapture() {
+  driver().isCaptureBroken = true;
+  return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+bool isUnsafeNow() {
+  return driver().captures > 0 && captureMode != CU_STREAM_CAPTURE_MODE_RELAXED;
+}
+
+CUresult addNode(CUgraphNode* node, CUgraph graph, std::span<const CUgraphNode> earlier, std::function<bool()> work) {
+  const bool isChain =
+      graph->nodes.empty() ? earlier.empty() : earlier.size() == 1 && earlier[0] == &graph->nodes.back();
+  if (!work || !isChain) return CUDA_ERROR_INVALID_VALUE;
+  *node = &graph->nodes.emplace_back(std::move(work), graph->nodes.size());
+  return CUDA_SUCCESS;
+}
+
+CUresult replaceNode(CUgraphExec executable, CUgraphNode node, std::function<bool()> work) {
+  if (!work || !driver().graphs.contains(executable->source)) return CUDA_ERROR_INVALID_VALUE;
+  executable->work.at(node->position) = std::move(work);
+  return CUDA_SUCCESS;
+}
+
+CUresult enqueue(CUstream handle, std::function<bool()> work) {
+  if (!work) return CUDA_ERROR_INVALID_VALUE;
+  CUstream_st& stream = driver().stream(handle);
+  if (stream.capture != nullptr) {
+    stream.capture->nodes.emplace_back(std::move(work), stream.capture->nodes.size());
+  } else {
+    stream.work.push_back(std::move(work));
+  }
+  return CUDA_SUCCESS;
 }
 
 template <class T, class Value>
@@ -154,21 +215,30 @@ CUdeviceptr onDevice(const void* host) {
 }
 
 template <class To, class From>
+std::function<bool()> copying(To to, From from, size_t bytes) {
+  return [=] {
+    const auto resolve = [&]<class Address>(Address address) {
+      if constexpr (std::is_pointer_v<Address>) {
+        return address;
+      } else {
+        return driver().translate(address, bytes);
+      }
+    };
+    return resolve(to) != nullptr && resolve(from) != nullptr &&
+           std::memcpy(resolve(to), resolve(from), bytes) != nullptr;
+  };
+}
+
+/// Empty for what is no row of bytes within the device.
+std::function<bool()> copying(const CUDA_MEMCPY3D& copy) {
+  const bool isRow = copy.srcMemoryType == CU_MEMORYTYPE_DEVICE && copy.dstMemoryType == CU_MEMORYTYPE_DEVICE &&
+                     copy.Height == 1 && copy.Depth == 1 && copy.WidthInBytes > 0;
+  return isRow ? copying(copy.dstDevice, copy.srcDevice, copy.WidthInBytes) : nullptr;
+}
+
+template <class To, class From>
 CUresult enqueueCopy(To to, From from, size_t bytes, CUstream stream) {
-  return inContext([&](Driver& state) {
-    state.stream(stream).work.emplace_back([=] {
-      const auto resolve = [&]<class Address>(Address address) {
-        if constexpr (std::is_pointer_v<Address>) {
-          return address;
-        } else {
-          return driver().translate(address, bytes);
-        }
-      };
-      return resolve(to) != nullptr && resolve(from) != nullptr &&
-             std::memcpy(resolve(to), resolve(from), bytes) != nullptr;
-    });
-    return CUDA_SUCCESS;
-  });
+  return inContext([&](Driver& /*state*/) { return enqueue(stream, copying(to, from, bytes)); });
 }
 
 void describeParams(CUfunc_st& function) {
@@ -201,7 +271,28 @@ bool runKernel(const CUfunc_st& function, const std::vector<uint64_t>& args, std
          clFinish(driver().queue) == CL_SUCCESS;
 }
 
+/// Copies the arguments. Empty for an impossible launch.
+std::function<bool()> launching(const CUDA_KERNEL_NODE_PARAMS& launch) {
+  const std::array<size_t, 3> local{launch.blockDimX, launch.blockDimY, launch.blockDimZ};
+  const std::array<size_t, 3> global{local[0] * launch.gridDimX, local[1] * launch.gridDimY,
+                                     local[2] * launch.gridDimZ};
+  const CUfunc_st& function = *launch.func;
+  if (global[0] * global[1] * global[2] == 0 || std::cmp_greater(launch.sharedMemBytes, function.sharedMemAllowed))
+    return nullptr;
+  std::vector<uint64_t> args(function.params.size());
+  for (size_t i = 0; i < args.size(); ++i) std::memcpy(&args[i], launch.kernelParams[i], function.params[i].size);
+  return
+      [=, &function, sharedMem = launch.sharedMemBytes] { return runKernel(function, args, global, local, sharedMem); };
+}
+
 }  // namespace
+
+extern "C" [[gnu::visibility("default")]] size_t fakeCudaCalls(const char* function) {
+  const std::scoped_lock lock(driver().mutex);
+  // cuda.h adds a version to some names.
+  const auto found = driver().calls.lower_bound(function);
+  return found != driver().calls.end() && found->first.starts_with(function) ? found->second : 0;
+}
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
@@ -264,6 +355,18 @@ CUresult cuCtxPopCurrent(CUcontext* /*context*/) {
   return contextDepth > 0 ? give(&contextDepth, contextDepth - 1) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return give(context, contextDepth > 0 ? &driver().primary : nullptr);
+}
+
+CUresult cuCtxSynchronize() {
+  return inContext([&](Driver& state) {
+    CUresult result = state.captures > 0 ? breakCapture() : CUDA_SUCCESS;
+    for (CUstream_st& stream : state.streams) result = result == CUDA_SUCCESS ? drain(stream) : result;
+    return result;
+  });
+}
+
 CUresult cuCtxGetDevice(CUdevice* device) {
   return inContext([&](Driver& /*state*/) { return give(device, 0); });
 }
@@ -290,18 +393,24 @@ CUresult cuEventDestroy(CUevent event) {
 }
 
 CUresult cuEventRecord(CUevent event, CUstream handle) {
+  if (kIsIdle) return CUDA_SUCCESS;
   return inContext([&](Driver& state) {
     CUstream_st& stream = state.stream(handle);
+    if (stream.capture != nullptr) return breakCapture();  // Nothing outside the capture could wait for it.
     return give(event, CUevent_st{&stream, stream.done + stream.work.size()});
   });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
-  return inContext([&](Driver& /*state*/) { return drain(*event->stream, event->position); });
+  if (kIsIdle) return CUDA_SUCCESS;
+  return inContext(
+      [&](Driver& /*state*/) { return isUnsafeNow() ? breakCapture() : drain(*event->stream, event->position); });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  if (kIsIdle) return CUDA_SUCCESS;
   return inContext([&](Driver& state) {
+    if (state.stream(stream).capture != nullptr) return breakCapture();
     state.stream(stream).work.emplace_back([at = *event] { return drain(*at.stream, at.position) == CUDA_SUCCESS; });
     return CUDA_SUCCESS;
   });
@@ -367,6 +476,7 @@ CUresult cuModuleUnload(CUmodule /*module*/) {
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return inContext([&](Driver& state) {
+    if (isUnsafeNow()) return breakCapture();
     void* memory = clSVMAlloc(state.context, CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER, bytes, 0);
     if (memory == nullptr) return bytes == 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY;
     std::memset(memory, 0xA5, bytes);
@@ -387,7 +497,9 @@ CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  return inContext([&](Driver& state) { return drain(state.stream(stream)); });
+  return inContext([&](Driver& state) {
+    return state.stream(stream).capture != nullptr || isUnsafeNow() ? breakCapture() : drain(state.stream(stream));
+  });
 }
 
 /// Its work stays pending, as the driver's does, for the events that were recorded on it.
@@ -462,16 +574,93 @@ CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t* /*offset*
 CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX,
                         unsigned blockY, unsigned blockZ, unsigned sharedMem, CUstream stream, void** params,
                         void** /*extra*/) {
+  if (kIsIdle) return CUDA_SUCCESS;
+  return inContext([&](Driver& /*state*/) {
+    return enqueue(stream, launching({function, gridX, gridY, gridZ, blockX, blockY, blockZ, sharedMem, params}));
+  });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, captureMode);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  if (kIsIdle) return CUDA_SUCCESS;
   return inContext([&](Driver& state) {
-    const std::array<size_t, 3> local{blockX, blockY, blockZ};
-    const std::array<size_t, 3> global{local[0] * gridX, local[1] * gridY, local[2] * gridZ};
-    if (global[0] * global[1] * global[2] == 0 || std::cmp_greater(sharedMem, function->sharedMemAllowed)) {
-      return CUDA_ERROR_INVALID_VALUE;
-    }
-    std::vector<uint64_t> args(function->params.size());
-    for (size_t i = 0; i < args.size(); ++i) std::memcpy(&args[i], params[i], function->params[i].size);
-    state.stream(stream).work.emplace_back([=] { return runKernel(*function, args, global, local, sharedMem); });
+    return give(status, state.stream(stream).capture != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                                                : CU_STREAM_CAPTURE_STATUS_NONE);
+  });
+}
+
+/// In the strictest mode, whichever is asked for.
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
+  return inContext([&](Driver& state) {
+    ++state.captures;
+    state.isCaptureBroken = false;
+    return cuGraphCreate(&state.stream(stream).capture, 0);
+  });
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  return inContext([&](Driver& state) {
+    --state.captures;
+    *graph = std::exchange(state.stream(stream).capture, nullptr);
+    return state.isCaptureBroken ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+  });
+}
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned /*flags*/) {
+  return inContext([&](Driver& state) { return give(graph, *state.graphs.insert(new CUgraph_st).first); });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  return inContext([&](Driver& state) {
+    state.graphs.erase(graph);
+    delete graph;
     return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* earlier, size_t count,
+                              const CUDA_KERNEL_NODE_PARAMS* launch) {
+  return inContext([&](Driver& /*state*/) { return addNode(node, graph, {earlier, count}, launching(*launch)); });
+}
+
+CUresult cuGraphAddMemcpyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* earlier, size_t count,
+                              const CUDA_MEMCPY3D* copy, CUcontext /*context*/) {
+  return inContext([&](Driver& /*state*/) { return addNode(node, graph, {earlier, count}, copying(*copy)); });
+}
+
+CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long /*flags*/) {
+  return inContext([&](Driver& /*state*/) {
+    *executable = new CUgraphExec_st{graph, {}};
+    for (const CUgraphNode_st& node : graph->nodes) (*executable)->work.push_back(node.work);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  delete executable;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* launch) {
+  return inContext([&](Driver& /*state*/) { return replaceNode(executable, node, launching(*launch)); });
+}
+
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node, const CUDA_MEMCPY3D* copy,
+                                        CUcontext /*context*/) {
+  return inContext([&](Driver& /*state*/) { return replaceNode(executable, node, copying(*copy)); });
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  return inContext([&](Driver& state) {
+    if (state.stream(stream).capture != nullptr) return breakCapture();
+    return enqueue(stream, [work = executable->work] {
+      return std::ranges::all_of(work, [](const auto& each) { return each(); });
+    });
   });
 }
 

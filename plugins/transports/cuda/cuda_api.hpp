@@ -11,9 +11,11 @@ namespace ferrule::cuda {
 
 struct Api {
   SharedObject library = SharedObject::driver("libcuda.so.1");
+  FERRULE_IMPORT(library, cuCtxGetCurrent);
   FERRULE_IMPORT(library, cuCtxGetDevice);
   FERRULE_IMPORT(library, cuCtxPopCurrent);
   FERRULE_IMPORT(library, cuCtxPushCurrent);
+  FERRULE_IMPORT(library, cuCtxSynchronize);
   FERRULE_IMPORT(library, cuDestroyExternalMemory);
   FERRULE_IMPORT(library, cuDeviceGet);
   FERRULE_IMPORT(library, cuDeviceGetAttribute);
@@ -32,6 +34,15 @@ struct Api {
   FERRULE_IMPORT(library, cuFuncGetParamInfo);
   FERRULE_IMPORT(library, cuFuncSetAttribute);
   FERRULE_IMPORT(library, cuGetErrorName);
+  FERRULE_IMPORT(library, cuGraphAddKernelNode);
+  FERRULE_IMPORT(library, cuGraphAddMemcpyNode);
+  FERRULE_IMPORT(library, cuGraphCreate);
+  FERRULE_IMPORT(library, cuGraphDestroy);
+  FERRULE_IMPORT(library, cuGraphExecDestroy);
+  FERRULE_IMPORT(library, cuGraphExecKernelNodeSetParams);
+  FERRULE_IMPORT(library, cuGraphExecMemcpyNodeSetParams);
+  FERRULE_IMPORT(library, cuGraphInstantiate);
+  FERRULE_IMPORT(library, cuGraphLaunch);
   FERRULE_IMPORT(library, cuImportExternalMemory);
   FERRULE_IMPORT(library, cuInit);
   FERRULE_IMPORT(library, cuLaunchKernel);
@@ -48,8 +59,10 @@ struct Api {
   FERRULE_IMPORT(library, cuModuleUnload);
   FERRULE_IMPORT(library, cuStreamCreate);
   FERRULE_IMPORT(library, cuStreamDestroy);
+  FERRULE_IMPORT(library, cuStreamIsCapturing);
   FERRULE_IMPORT(library, cuStreamSynchronize);
   FERRULE_IMPORT(library, cuStreamWaitEvent);
+  FERRULE_IMPORT(library, cuThreadExchangeStreamCaptureMode);
 };
 
 inline const Api& api() {
@@ -62,14 +75,22 @@ inline std::string nameOf(CUresult result) {
   return api().cuGetErrorName(result, &name) == CUDA_SUCCESS ? name : "CUDA error " + std::to_string(result);
 }
 
+[[noreturn, gnu::cold]] inline void failWith(CUresult result, const char* what) {
+  throw Error(ErrorCode::kDevice, std::string(what) + " failed with " + nameOf(result));
+}
+
 inline void check(CUresult result, const char* what) {
-  if (result != CUDA_SUCCESS) throw Error(ErrorCode::kDevice, std::string(what) + " failed with " + nameOf(result));
+  if (result != CUDA_SUCCESS) failWith(result, what);
 }
 
 /// Makes a context current, and gives the thread its own back. If that fails, the next call reports it.
 class ContextScope {
  public:
-  explicit ContextScope(CUcontext context) : api_(api()), pushed_(api_.cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+  explicit ContextScope(CUcontext context) : api_(api()) {
+    CUcontext current = nullptr;
+    api_.cuCtxGetCurrent(&current);
+    pushed_ = current != context && api_.cuCtxPushCurrent(context) == CUDA_SUCCESS;
+  }
   ~ContextScope() {
     CUcontext popped = nullptr;
     if (pushed_) api_.cuCtxPopCurrent(&popped);
@@ -80,6 +101,18 @@ class ContextScope {
  private:
   const Api& api_;
   bool pushed_;
+};
+
+/// Allows the calls that a stream's capture forbids by default, for those that are not meant to be part of its graph.
+class OutsideCapture {
+ public:
+  OutsideCapture() { api().cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~OutsideCapture() { api().cuThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 /// Calls `release(handle)`, with the context current, when the last copy goes.

@@ -1,6 +1,7 @@
 #include "cuda_kernel.hpp"
 
 #include <array>
+#include <vector>
 
 namespace ferrule::cuda {
 namespace {
@@ -56,21 +57,15 @@ void Kernel::checkArgs(std::span<const transport::KernelArg> args) const {
   }
 }
 
-void Kernel::launch(const transport::LaunchGeometry& geometry, std::span<const transport::KernelArg> args,
-                    CUstream stream) {
+CUfunction Kernel::function(uint32_t sharedMem) {
   // Past 48 KiB a function must opt in. Every context's Kernel shares the function, so each asks for the same: all.
-  if (geometry.sharedMem > sharedMemAllowed_) {
+  if (sharedMem > sharedMemAllowed_) {
     check(api().cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                    static_cast<int>(limits_.sharedMem)),
           "cuFuncSetAttribute");
     sharedMemAllowed_ = limits_.sharedMem;
   }
-  params_.clear();
-  for (const transport::KernelArg& arg : args) params_.push_back(const_cast<uint64_t*>(&arg.bits));
-  const auto& [grid, block, sharedMem] = geometry;
-  check(api().cuLaunchKernel(function_, grid[0], grid[1], grid[2], block[0], block[1], block[2], sharedMem, stream,
-                             params_.data(), nullptr),
-        "cuLaunchKernel");
+  return function_;
 }
 
 Module::Module(const transport::KernelCode& code, std::shared_ptr<CUctx_st> context,

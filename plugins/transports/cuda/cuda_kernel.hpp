@@ -4,7 +4,6 @@
 
 #include <span>
 #include <string>
-#include <vector>
 
 #include "cuda_api.hpp"
 #include "nvrtc.hpp"
@@ -24,15 +23,14 @@ class Kernel final : public transport::Kernel {
   transport::LaunchLimits limits() const override { return limits_; }
   void checkArgs(std::span<const transport::KernelArg> args) const override;
 
-  /// The context must be current.
-  void launch(const transport::LaunchGeometry& geometry, std::span<const transport::KernelArg> args, CUstream stream);
+  /// The function, made ready for a launch with so much shared memory. The context must be current.
+  CUfunction function(uint32_t sharedMem);
 
  private:
   CUcontext context_;
   CUfunction function_;
   transport::LaunchLimits limits_;
   uint32_t sharedMemAllowed_ = 0;
-  std::vector<void*> params_;
 };
 
 class Module final : public transport::Module {

@@ -3,6 +3,7 @@
 #include <ferrule/transport.hpp>
 
 #include <bit>
+#include <utility>
 
 #include "cuda_kernel.hpp"
 
@@ -19,6 +20,7 @@ class Stream::Event final : public transport::Event {
 
   void wait() override {
     const ContextScope scope(context_);
+    const OutsideCapture outside;
     check(api().cuEventSynchronize(handle), "cuEventSynchronize");
   }
 
@@ -43,6 +45,8 @@ Stream::Stream(transport::Device& device, CUcontext context, CUstream callers)
 
 std::shared_ptr<transport::Event> Stream::record() {
   const ContextScope scope(context_);
+  submit();
+  if (isCapturing()) return nullptr;
   if (!event_) event_ = std::make_shared<Event>(device(), context_);
   check(api().cuEventRecord(event_->handle, stream_), "cuEventRecord");
   return event_;
@@ -50,8 +54,10 @@ std::shared_ptr<transport::Event> Stream::record() {
 
 /// Also for its own event: a handle may name another stream on another thread, or once the first is destroyed.
 void Stream::waitFor(transport::Event& event) {
-  if (&event.device() != &device()) return event.wait();
   const ContextScope scope(context_);
+  // A graph cannot depend on work from before its capture.
+  if (&event.device() != &device() || isCapturing()) return event.wait();
+  submit();
   check(api().cuStreamWaitEvent(stream_, static_cast<Event&>(event).handle, 0), "cuStreamWaitEvent");
 }
 
@@ -59,7 +65,9 @@ void Stream::waitFor(transport::Event& event) {
 void Stream::copy(Address to, Address from, size_t bytes) {
   const auto device = [](Address address) { return std::bit_cast<CUdeviceptr>(address.data) + address.offset; };
   const auto host = [](Address address) { return static_cast<std::byte*>(address.data) + address.offset; };
+  if (isInBatch_ && !to.onHost && !from.onHost) return held_.addCopy(device(to), device(from), bytes);
   const ContextScope scope(context_);
+  submit();
   if (to.onHost) {
     check(api().cuMemcpyDtoHAsync(host(to), device(from), bytes, stream_), "cuMemcpyDtoHAsync");
   } else if (from.onHost) {
@@ -72,18 +80,68 @@ void Stream::copy(Address to, Address from, size_t bytes) {
 void Stream::launch(transport::Kernel& kernel, const transport::LaunchGeometry& geometry,
                     std::span<const transport::KernelArg> args) {
   const ContextScope scope(context_);
-  const std::scoped_lock lock(submission_);
-  static_cast<Kernel&>(kernel).launch(geometry, args, stream_);
+  held_.addLaunch(static_cast<Kernel&>(kernel).function(geometry.sharedMem), geometry, args);
+  if (!isInBatch_) submitInContext();
 }
 
+/// A native tactic may wait for the stream or work on the host, so it is never part of a graph.
 FerruleStatus Stream::call(FerruleRun run, const void* instance, const FerruleCall& arguments) {
   const ContextScope scope(context_);
-  return run(instance, &arguments);
+  submit();
+  const bool wasInBatch = std::exchange(isInBatch_, false);
+  const FerruleStatus status = run(instance, &arguments);
+  isInBatch_ = wasInBatch;
+  return status;
+}
+
+void Stream::beginBatch() {
+  isInBatch_ = true;
+  nextReplay_ = 0;
+}
+
+void Stream::endBatch() {
+  isInBatch_ = false;
+  submit();
+}
+
+void Stream::submit() const {
+  if (held_.size() == 0) return;
+  const ContextScope scope(context_);
+  submitInContext();
+}
+
+void Stream::submitInContext() const {
+  const auto clear = [](Stretch* stretch) { stretch->clear(); };
+  const std::unique_ptr<Stretch, decltype(clear)> stretch(&held_);
+  const std::scoped_lock lock(submission_);
+  if (stretch->size() == 1 || isCapturing()) return stretch->enqueue(stream_);
+  if (nextReplay_ == replays_.size()) replays_.emplace_back();
+  replays_[nextReplay_++].submit(*stretch, context_, stream_);
+}
+
+bool Stream::isCapturing() const {
+  // The stream that a ferrule.Stream made may be captured too, but a runner is given that one as the caller's.
+  if (owned_.use_count() != 0) return false;
+  const ContextScope scope(context_);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(api().cuStreamIsCapturing(stream_, &status), "cuStreamIsCapturing");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 void Stream::synchronize() {
   const ContextScope scope(context_);
+  submit();
+  if (isCapturing()) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "the stream is being captured, and this run must wait for it: run once before the capture, keep every "
+                "tensor on the device, and capture no size that depends on the data");
+  }
   check(api().cuStreamSynchronize(stream_), "cuStreamSynchronize");
+}
+
+void* Stream::native() const {
+  submit();
+  return stream_;
 }
 
 }  // namespace ferrule::cuda

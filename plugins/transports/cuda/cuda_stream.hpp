@@ -4,8 +4,10 @@
 
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "cuda_api.hpp"
+#include "cuda_graph.hpp"
 
 namespace ferrule::cuda {
 
@@ -20,17 +22,29 @@ class Stream final : public transport::Stream {
   void launch(transport::Kernel& kernel, const transport::LaunchGeometry& geometry,
               std::span<const transport::KernelArg> args) override;
   FerruleStatus call(FerruleRun run, const void* instance, const FerruleCall& arguments) override;
+  void beginBatch() override;
+  void submitBatch() override { submit(); }
+  void endBatch() override;
+  bool isCapturing() const override;
   void synchronize() override;
-  void* native() const override { return stream_; }
+  void* native() const override;
 
  private:
   class Event;
+
+  void submit() const;
+  void submitInContext() const;
 
   CUcontext context_;
   CUstream stream_;
   std::shared_ptr<void> owned_;
   std::shared_ptr<Event> event_;
   std::mutex& submission_;
+  bool isInBatch_ = false;
+  // Whoever asks for the native stream must find this work on it.
+  mutable Stretch held_;
+  mutable std::vector<Replay> replays_;  ///< One for each stretch of a batch.
+  mutable size_t nextReplay_ = 0;
 };
 
 }  // namespace ferrule::cuda

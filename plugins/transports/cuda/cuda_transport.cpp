@@ -6,6 +6,7 @@
 #include "architecture.hpp"
 #include "cuda_api.hpp"
 #include "cuda_kernel.hpp"
+#include "cuda_memory.hpp"
 #include "cuda_sharing.hpp"
 #include "cuda_stream.hpp"
 #include "nvrtc.hpp"
@@ -38,18 +39,17 @@ std::optional<CUdevice> deviceOf(CUcontext context) {
 class Device final : public transport::Device {
  public:
   Device(const TransportInfo& info, const std::shared_ptr<void>& context)
-      : transport::Device(info), context_(std::static_pointer_cast<CUctx_st>(context)) {
+      : transport::Device(info),
+        context_(std::static_pointer_cast<CUctx_st>(context)),
+        blocks_(std::make_shared<BlockCache>(context_)) {
     if (deviceOf(context_.get()) != deviceAt(info.device.device_id)) {
       throw Error(ErrorCode::kInvalidArgument, "the context is not one of " + info.uri);
     }
   }
 
   std::shared_ptr<Memory> allocate(size_t bytes) override {
-    const ContextScope scope(context_.get());
-    CUdeviceptr address = 0;
-    check(api().cuMemAlloc(&address, std::max<size_t>(bytes, 1)),
-          ("allocating " + std::to_string(bytes) + " bytes").c_str());
-    return describe(std::bit_cast<void*>(address), bytes, ownInContext(context_.get(), address, api().cuMemFree));
+    auto [address, owner] = blocks_->allocate(bytes);
+    return describe(std::bit_cast<void*>(address), bytes, std::move(owner));
   }
 
   std::shared_ptr<Memory> share(const std::shared_ptr<Memory>& from, std::string& /*whyNot*/) override {
@@ -73,6 +73,7 @@ class Device final : public transport::Device {
   }
 
   std::shared_ptr<CUctx_st> context_;
+  std::shared_ptr<BlockCache> blocks_;
 };
 
 TransportInfo describe(int index) {
