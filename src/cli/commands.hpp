@@ -26,8 +26,20 @@ struct RunCommand {
   LoadOptions options;
 };
 
+struct BenchCommand : RunCommand {
+  std::map<std::string, ShapeRange> shapes;
+  double seconds = 1;
+  size_t runs = 0;  ///< In place of `seconds`.
+  std::filesystem::path trace;
+};
+
+/// Loads an engine, or builds a model with `shapes`.
+Engine openEngine(const RunCommand& command, const std::map<std::string, ShapeRange>& shapes = {});
+Tensor readInput(const std::filesystem::path& path, const TensorSpec& spec);
+
 void build(const BuildCommand& command, bool asJson);
 void run(const RunCommand& command, bool asJson);
+void bench(const BenchCommand& command, bool asJson);
 void exportSources(const std::filesystem::path& engine, const std::filesystem::path& folder,
                    const ExportOptions& options, bool asJson);
 /// Without a target it lists the tags, or with `detect` this machine's devices.

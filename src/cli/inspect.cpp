@@ -68,6 +68,7 @@ void printNode(const NodeInfo& node, const std::string& indent) {
   if (!fields.empty()) fmt::println("{}  fields:{}", indent, fields);
   for (const auto& [name, dims] : node.outputShapes)
     fmt::println("{}  output {}: [{}]", indent, name, fmt::join(dims, ", "));
+  if (node.workspace != "0") fmt::println("{}  workspace: {} bytes", indent, node.workspace);
   for (const LaunchInfo& launch : node.launches) {
     fmt::println("{}  launch {}: grid ({}), block ({}), shared memory {}", indent, launch.kernel,
                  fmt::join(launch.grid, ", "), fmt::join(launch.block, ", "), launch.sharedMem);
@@ -87,10 +88,15 @@ void printTarget(const TargetInfo& target) {
     fmt::println("  on {}{}", step.device, step.kind == "delegate" ? ", delegate " + step.name + ": " + ops : "");
     for (const NodeInfo& node : step.nodes) printNode(node, "    ");
   }
+  std::map<std::string, uint64_t> plannedBytes;
   for (const BufferInfo& buffer : target.buffers) {
+    plannedBytes[buffer.device] += buffer.typicalBytes;
     fmt::println("  buffer on {}{}: {}", buffer.device,
                  buffer.typicalBytes > 0 ? fmt::format(", {} bytes or more", buffer.typicalBytes) : "",
                  fmt::join(buffer.tensors, ", "));
+  }
+  for (const auto& [device, bytes] : plannedBytes) {
+    if (bytes > 0) fmt::println("  the buffers on {} take {} bytes or more in all", device, bytes);
   }
   for (const KernelInfo& kernel : target.kernels) {
     fmt::println("  kernels {}: {}{}", kernel.name, fmt::join(kernel.forms, ", "),
@@ -113,7 +119,14 @@ void inspect(const std::filesystem::path& engine, bool asJson) {
     return;
   }
   fmt::println("{}: format version {}, {} bytes", engine.string(), info.formatVersion, info.fileBytes);
-  for (const TensorSpec& spec : info.inputs) fmt::println("input  {}", describe(spec));
+  for (const TensorSpec& spec : info.inputs) {
+    const auto& range = spec.range;
+    fmt::println("input  {}{}", describe(spec),
+                 range && range->least != range->most
+                     ? fmt::format(", from {} to {}, typically {}", toString(range->least), toString(range->most),
+                                   toString(range->typical))
+                     : "");
+  }
   for (const TensorSpec& spec : info.outputs) fmt::println("output {}", describe(spec));
   for (const std::string& library : info.embeddedLibraries) fmt::println("embedded library {}", library);
   for (const TargetInfo& target : info.targets) printTarget(target);

@@ -68,6 +68,15 @@ void addRuntimeOptions(CLI::App& app, RuntimeOptions& options) {
   addPath(app, "--onnxruntime", options.onnxruntime, "Another ONNX Runtime library than the packaged one");
 }
 
+void addRunOptions(CLI::App& app, cli::RunCommand& run) {
+  addPath(app, "file", run.file, "The engine or the model", true);
+  addRepeated(app, "--input", "NAME=FILE", "An input, from a .npy, .pb, JPEG or PNG file; may be repeated",
+              [&run](const std::string& argument) { addInput(run, argument); });
+  app.add_option("--device", run.options.device, "A device URI, such as opencl://0-0")->type_name("URI");
+  addRuntimeOptions(app, run.options.runtime);
+  app.add_flag("--allow-code", run.options.allowCode, "Trust the libraries and kernels in the engine");
+}
+
 /// The Python package's launcher names the libraries that other packages offer here.
 void loadOfferedPlugins() {
   const char* paths = std::getenv("FERRULE_PLUGINS");
@@ -114,13 +123,22 @@ int runCommand(int argc, char** argv) {
 
   cli::RunCommand run;
   CLI::App& running = addCommand("run", "Run an engine or an ONNX model", [&] { cli::run(run, asJson); });
-  addPath(running, "file", run.file, "The engine or the model", true);
-  addRepeated(running, "--input", "NAME=FILE", "An input, from a .npy, .pb, JPEG or PNG file; may be repeated",
-              [&](const std::string& argument) { addInput(run, argument); });
+  addRunOptions(running, run);
   addPath(running, "--output", run.output, "A folder to write each output to, as NAME.npy");
-  running.add_option("--device", run.options.device, "A device URI, such as opencl://0-0")->type_name("URI");
-  addRuntimeOptions(running, run.options.runtime);
-  running.add_flag("--allow-code", run.options.allowCode, "Trust the libraries and kernels in the engine");
+
+  cli::BenchCommand bench;
+  CLI::App& timing =
+      addCommand("bench", "Time an engine or an ONNX model, and each of its steps", [&] { cli::bench(bench, asJson); });
+  addRunOptions(timing, bench);
+  addRepeated(timing, "--shape", "NAME=SHAPE", "The shape of a generated input (default: the typical one)",
+              [&](const std::string& argument) { addShape(bench.shapes, argument); });
+  timing.add_option("--seconds", bench.seconds, "How long to time it (default: 1)")->check([](const std::string& text) {
+    return std::strtod(text.c_str(), nullptr) >= 0 ? "" : "it must be 0 or more";
+  });
+  timing.add_option("--runs", bench.runs, "Time this many runs")
+      ->check(CLI::Range(1, 10'000'000))
+      ->excludes("--seconds");
+  addPath(timing, "--trace", bench.trace, "Write the steps to a JSON file that Perfetto opens");
 
   std::filesystem::path engine;
   addPath(addCommand("inspect", "Show what an engine holds", [&] { cli::inspect(engine, asJson); }), "engine", engine,
@@ -185,7 +203,7 @@ int runCommand(int argc, char** argv) {
   listing.add_flag("--measure", measure, "Time each path");
   addRepeated(listing, "--plugin", "LIB", "A plugin library whose operators to show too",
               [](const std::string& path) { PluginRegistry::global().loadLibraryOrThrow(path); });
-  for (CLI::App* command : {&building, &running, &listing, &showing, &checking}) {
+  for (CLI::App* command : {&building, &running, &timing, &listing, &showing, &checking}) {
     addRepeated(*command, "--transport", "LIB", "A transport's library; may be repeated",
                 [](const std::string& path) { transport::loadTransportPlugin(path); });
   }

@@ -26,8 +26,11 @@ inline Json jsonOf(const TargetConfig& config) {
 }
 
 inline Json toJson(const TensorSpec& spec) {
-  const Json shape = spec.shape ? Json(std::vector(spec.shape->begin(), spec.shape->end())) : Json();
-  return {{"name", spec.name}, {"type", nameOf(spec.type)}, {"shape", shape}};
+  const auto dims = [](const Shape& shape) { return Json(std::vector(shape.begin(), shape.end())); };
+  Json json{{"name", spec.name}, {"type", nameOf(spec.type)}, {"shape", spec.shape ? dims(*spec.shape) : Json()}};
+  if (const auto& range = spec.range)
+    json["range"] = {{"least", dims(range->least)}, {"typical", dims(range->typical)}, {"most", dims(range->most)}};
+  return json;
 }
 
 inline std::string describe(const TensorSpec& spec) {

@@ -31,14 +31,6 @@ std::string fileNameOf(const std::string& name, size_t position) {
   return file + ".npy";
 }
 
-Tensor readInput(const fs::path& path, const TensorSpec& spec) {
-  Tensor tensor = path.extension() == ".pb" ? onnx::readTensor(path) : readTensor(path);
-  const Shape& shape = tensor.shape();
-  const bool isImage = path.extension() != ".pb" && path.extension() != ".npy" && shape.size() == 4 && shape[0] == 1;
-  if (!isImage || !spec.shape || spec.shape->size() != 3) return tensor;
-  return {tensor.data(), tensor.type(), {shape[1], shape[2], shape[3]}, kHost, tensor.owner()};
-}
-
 std::string firstValues(const Tensor& tensor) {
   std::string text;
   for (size_t i = 0; i < std::min(tensor.count(), kShownValues); ++i) {
@@ -49,14 +41,23 @@ std::string firstValues(const Tensor& tensor) {
   return tensor.count() > kShownValues ? text + " ..." : text;
 }
 
-Engine open(const RunCommand& command) {
-  if (isEngineFile(command.file) || command.file.extension() == ".fer") return load(command.file, command.options);
-  const std::string& device = command.options.device;
-  return ferrule::build(command.file,
-                        {.runtime = command.options.runtime, .targets = {device.empty() ? "host" : device}});
+}  // namespace
+
+Tensor readInput(const fs::path& path, const TensorSpec& spec) {
+  Tensor tensor = path.extension() == ".pb" ? onnx::readTensor(path) : readTensor(path);
+  const Shape& shape = tensor.shape();
+  const bool isImage = path.extension() != ".pb" && path.extension() != ".npy" && shape.size() == 4 && shape[0] == 1;
+  if (!isImage || !spec.shape || spec.shape->size() != 3) return tensor;
+  return {tensor.data(), tensor.type(), {shape[1], shape[2], shape[3]}, kHost, tensor.owner()};
 }
 
-}  // namespace
+Engine openEngine(const RunCommand& command, const std::map<std::string, ShapeRange>& shapes) {
+  if (isEngineFile(command.file) || command.file.extension() == ".fer") return load(command.file, command.options);
+  const std::string& device = command.options.device;
+  return ferrule::build(
+      command.file,
+      {.runtime = command.options.runtime, .targets = {device.empty() ? "host" : device}, .shapes = shapes});
+}
 
 void build(const BuildCommand& command, bool asJson) {
   if (std::error_code absent; fs::equivalent(command.model, command.output, absent)) {
@@ -76,7 +77,7 @@ void build(const BuildCommand& command, bool asJson) {
 }
 
 void run(const RunCommand& command, bool asJson) {
-  const Engine engine = open(command);
+  const Engine engine = openEngine(command);
   NamedTensors inputs;
   for (const auto& [name, path] : command.inputs)
     inputs.emplace_back(name, readInput(path, engine.inputs()[engine.inputIndex(name)]));
