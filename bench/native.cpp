@@ -1,5 +1,4 @@
-/// Times the operators from C++ on every device, with their tensors already there; CUDA's copies; and the
-/// registry's lookup.
+/// Times the operators from C++ on every device, with their tensors already there, and CUDA's copies.
 #include <cuda.h>
 #include <ferrule/operator.hpp>
 #include <ferrule/shared_object.hpp>
@@ -113,29 +112,11 @@ void timeCudaCopies(const std::string& uri) {
               rate([&] { pinned.copyFrom(device); }), rate([&] { ordinary.copyFrom(device); }));
 }
 
-void timeLookup(size_t count) {
-  PluginRegistry registry;
-  std::vector<std::string> names(count);
-  std::vector<FerruleCreator> creators(count, *registry.getCreator("Letterbox", "1", "ferrule")->abi);
-  for (size_t i = 0; i < count; ++i) {
-    names[i] = "Operator" + std::to_string(i);
-    creators[i].name = names[i].c_str();
-    registry.registerCreator(creators[i], "acme");
-  }
-  const double took = timeOf([&] {
-    for (const std::string& name : names) registry.getCreator(name.c_str(), "1", "acme");
-  });
-  std::printf("\ngetCreator among %zu creators: %.0f ns", count, took * 1000 / static_cast<double>(count));
-}
-
 }  // namespace
 
 int main() try {
   timeOperators();
   for (const auto& device : transport::getTransportsForScheme("cuda")) timeCudaCopies(device.uri);
-  timeLookup(100);
-  timeLookup(10000);
-  std::printf("\n");
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

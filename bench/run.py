@@ -12,7 +12,9 @@ import no_telemetry  # noqa: F401 (it must come before the peers)
 import cpu_kernels
 import detector
 import hosts
+import loading
 import operators
+import overheads
 import startup
 import transports
 from timing import ROUNDS, THREADS
@@ -27,6 +29,8 @@ def main() -> None:
             else print("Skipped: it needs --model and --photo.")
         ),
         "hosts": lambda: hosts.main(args.rounds, args.only),
+        "loading": loading.main,
+        "overheads": overheads.main,
         "native": lambda: subprocess.run(["ferrule-bench"], check=True),
         "cpu_kernels": cpu_kernels.main,
         "registry": lambda: subprocess.run(["ferrule-bench-registry"], check=True),

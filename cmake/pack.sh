@@ -6,8 +6,8 @@ build=$1 environment=$2 folder=$3
 
 rm -rf "$folder"
 mkdir -p "$folder/bin" "$folder/lib/tests"
-cp "$build"/bin/{ferrule,ferrule_test,ferrule_host_test,ferrule-bench} "$folder/bin"
-cp -rL "$build"/lib/ferrule "$build"/lib/libferrule*.so "$folder/lib"
+cp "$build"/bin/{ferrule,ferrule_test,ferrule_host_test,ferrule-bench,ferrule-bench-overheads} "$folder/bin"
+cp -rL "$build"/lib/ferrule "$build"/lib/libferrule*.so "$build"/lib/libtiny.so "$folder/lib"
 cp "$build"/lib/tests/*.so "$folder/lib/tests"
 find "$folder" -type f -exec ldd {} + | awk -v from="$environment/" 'index($3, from) == 1 { print $3 }' | sort -u |
   xargs cp -L -t "$folder/lib"
@@ -20,7 +20,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 export LD_LIBRARY_PATH="$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 status=0
 for tests in ferrule_test ferrule_host_test; do "$here/bin/$tests" "$@" || status=1; done
-"$here/bin/ferrule-bench" && exit $status
+"$here/bin/ferrule-bench" && "$here/bin/ferrule-bench-overheads" && exit $status
 END
 chmod +x "$folder/run"
 du -sh "$folder"
