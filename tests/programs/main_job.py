@@ -25,6 +25,12 @@ np.testing.assert_allclose(engine.run({"x": x})["y"], y, rtol=1e-6)
 boxes = np.float32([[[0, 0, 2, 2], [0, 0, 2, 1.5], [5, 5, 6, 6]]])
 assert ferrule.op("NonMaxSuppression")(boxes, np.float32([[[0.9, 0.8, 0.7]]]), 10, 0.5)[:, 2].tolist() == [0, 2]
 
+# Strings take the one way on which a running engine needs protobuf.
+words = parser.parse_model(
+    '<ir_version: 8, opset_import: ["": 17]> same (string[N] a) => (string[N] b) {b = Identity(a)}'
+)
+assert ferrule.build(words).run({"a": ["é"]})["b"].tolist() == ["é"]
+
 # An exception of libonnx's must be caught across the libraries.
 model.graph.node[1].input.append("x")
 try:

@@ -106,8 +106,9 @@ def test_a_first_call_imports_nothing_slow(tmp_path):
 
 def test_a_module_exports_only_its_entry_points():
     modules = [*BUILD.glob("lib/ferrule/transports/*.so"), *BUILD.glob("python/ferrule/*.so")]
-    modules += [BUILD / "lib/libferrule_custom_ops.so", BUILD / "lib/ferrule/libferrule_custom_ops_preset.so"]
+    modules += [BUILD / "lib/libferrule_custom_ops.so", *BUILD.glob("lib/ferrule/*.so")]
     assert set(binutil("nm", "-Dj", "--defined-only", *modules).split()) == {
+        "ferruleMessageCodec",
         "ferruleTransportPlugin",
         "ferruleRegisterCustomOps",
         "RegisterCustomOps",
