@@ -14,4 +14,6 @@ dependencies:
       - onnxruntime
       - onnxscript
       - pytest>=9,<10
+      - timm
+      - transformers
       - triton>=3.3

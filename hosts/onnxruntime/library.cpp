@@ -42,14 +42,6 @@ int numberIn(std::string_view text, int otherwise) {
   return error == std::errc() && end == text.end() && number >= 1 && number <= kLastOpset ? number : otherwise;
 }
 
-bool isAtLeast(const OrtApiBase& base, int minor) {
-  std::istringstream text(base.GetVersionString());
-  std::pair<int, int> version;
-  char dot = 0;
-  text >> version.first >> dot >> version.second;
-  return version >= std::pair(1, minor);
-}
-
 /// The custom operators for one registry.
 class Domains {
  public:
@@ -185,7 +177,7 @@ std::string setting(const OrtApi& api, const OrtSessionOptions& options, const c
 OrtStatus* ferruleRegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base, const char* const* plugins,
                                     size_t pluginCount, int replaceStandard) {
   using namespace ferrule::ort;
-  const OrtApi* api = base->GetApi(kApiVersion);
+  const OrtApi* api = apiOf(*base);
   if (api == nullptr) return base->GetApi(1)->CreateStatus(ORT_FAIL, "Ferrule needs ONNX Runtime 1.18 or later");
   return asStatus(*api, [&] {
     std::set<std::string> paths(plugins, plugins + pluginCount);

@@ -147,6 +147,6 @@ const OrtApiBase* OrtGetApiBase() noexcept {
     replaceOperators(changed);
     return changed;
   }();
-  static const OrtApiBase base{[](uint32_t) noexcept { return &api; }, nullptr};
+  static const OrtApiBase base{[](uint32_t) noexcept { return &api; }, []() noexcept { return "1.18"; }};
   return &base;
 }

@@ -35,7 +35,7 @@ const OrtApi& loadApi(const std::filesystem::path& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw std::runtime_error(std::string("cannot open ONNX Runtime: ") + dlerror());
   const auto getBase = reinterpret_cast<decltype(&OrtGetApiBase)>(dlsym(library, "OrtGetApiBase"));
-  const OrtApi* api = getBase != nullptr ? getBase()->GetApi(kApiVersion) : nullptr;
+  const OrtApi* api = getBase != nullptr ? apiOf(*getBase()) : nullptr;
   if (api != nullptr) return *api;
   dlclose(library);
   throw std::runtime_error(path.string() + " is not ONNX Runtime 1.18 or later");
