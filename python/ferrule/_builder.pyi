@@ -30,6 +30,7 @@ def register_operator(
     names: list[str],
     fields: Sequence[tuple[str, Field, int, bool]],
     function: Callable[[Definition, dict[str, Field]], str | None],
+    patterns: str,
     /,
 ) -> None: ...
 def check_operator(names: list[str], cases: str, /) -> list[str]: ...

@@ -178,7 +178,7 @@ def _input_of(name: str, hint: Any) -> _Input | None:
 class Operator:
     """What `@operator` gives. Called as its function is, it runs on arrays."""
 
-    def __init__(self, function: Callable[..., Any], name: str, version: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, version: str, patterns: str) -> None:
         functools.update_wrapper(self, function)
         self.name, self.version, self._function = name, version, function
         self._inputs: list[_Input] = []
@@ -202,7 +202,7 @@ class Operator:
                 )
         domain, _, bare = name.rpartition("::")
         self._names = [domain, bare, version]
-        _builder.register_operator(self._names, fields, self._define)
+        _builder.register_operator(self._names, fields, self._define, patterns)
 
     def check(self, cases: Path | None = None) -> None:
         """Does what `ferrule check` does for a library, and raises PluginError with what it finds."""
@@ -244,12 +244,12 @@ class Operator:
         return self._bound(*fields)(*inputs, out=out, stream=stream)
 
 
-def operator(name: str, version: str | int = 1) -> Callable[[Callable[..., Any]], Operator]:
+def operator(name: str, version: str | int = 1, patterns: str = "") -> Callable[[Callable[..., Any]], Operator]:
     """Registers the function as the operator "domain::Name", in place of an earlier one of Python's.
 
     Its parameters are the inputs and the fields, by their annotations. It is called once for each set of input types
-    and ranks: it launches kernels, and returns the outputs.
+    and ranks: it launches kernels, and returns the outputs. `patterns` are the groups of ONNX nodes that it replaces.
     """
     if not isinstance(name, str):
         raise InvalidArgumentError('write @operator("domain::Name") above the function')
-    return lambda function: Operator(function, name, str(version))
+    return lambda function: Operator(function, name, str(version), patterns)

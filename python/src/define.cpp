@@ -142,6 +142,7 @@ struct PythonCreator : FerruleCreator {
   }
 
   std::array<std::string, 3> names;
+  std::string patterns;
   std::vector<FieldSpec> specs;
   std::vector<FerruleField> views;
   FerruleOperator table{};
@@ -152,19 +153,22 @@ struct PythonCreator : FerruleCreator {
 /// It takes the place of an earlier one of Python's of that name and version, as when a notebook's cell is run again.
 void registerOperator(const std::array<std::string, 3>& names,
                       const std::vector<std::tuple<std::string, FieldValue, int, bool>>& fields,
-                      const nb::object& function) {
+                      const nb::object& function, const std::string& patterns) {
   static auto& creators = *new std::deque<PythonCreator>;
   PythonCreator& creator = creators.emplace_back();
   creator.names = names;
   creator.function = function;
+  creator.patterns = patterns;
   for (const auto& [name, value, type, required] : fields) {
     const std::array<FieldValue, 5> likes{int64_t{}, 0.0F, std::string(), std::vector<int64_t>(), std::vector<float>()};
     creator.specs.push_back({name, resolveFields({{name, likes.at(type)}}, {{name, value}})[0], required});
   }
   for (const FieldSpec& spec : creator.specs) creator.views.push_back(toAbi(spec, spec.value));
-  creator.table = {creator.views.data(), creator.views.size(), PythonCreator::create,
-                   [](void* instance) { delete static_cast<PythonCreator::Instance*>(instance); },
-                   PythonCreator::define};
+  creator.table = {
+      creator.views.data(),    creator.views.size(),
+      PythonCreator::create,   [](void* instance) { delete static_cast<PythonCreator::Instance*>(instance); },
+      PythonCreator::define,   nullptr,
+      creator.patterns.c_str()};
   const auto& [nameSpace, name, version] = creator.names;
   static_cast<FerruleCreator&>(creator) = {FERRULE_ABI_VERSION, nameSpace.c_str(), name.c_str(), version.c_str(),
                                            &creator.table};

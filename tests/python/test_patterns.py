@@ -2,9 +2,10 @@ import shutil
 
 import numpy as np
 import pytest
-from support import BUILD, by_onnxruntime, model, steps_in
+from support import BUILD, ROOT, by_onnxruntime, model, steps_in
 
 import ferrule
+from ferrule import define as d
 
 PATTERNED = BUILD / "lib/tests/libpatterned.so"
 
@@ -105,3 +106,15 @@ def test_a_pattern_may_ask_for_an_opset_and_bind_an_attribute(declaring):
 def test_a_bad_pattern_names_its_operator(declaring, patterns, message):
     with pytest.raises(ferrule.PluginError, match=f"a pattern of test::Affine: .*{message}"):
         replaced("y = Neg(x)", declaring(patterns))
+
+
+def test_an_operator_in_python_has_patterns_too():
+    kernels = d.Kernels.from_file(ROOT / "tests/plugins/zoo.kernel")
+
+    @d.operator("local::Next", patterns="P (x) => (y) { one = Constant <value_int = 1> () n = Neg(one) y = Sub(x, n) }")
+    def following(x: d.Float32) -> d.Float32:
+        y = d.in_place(x)
+        kernels.increment[1, x.size](y, x.size)
+        return y
+
+    assert replaced("k = Constant<value_float = 1.0>()  n = Neg(k)  y = Sub(x, n)", None) == 1
