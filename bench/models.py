@@ -50,7 +50,8 @@ def ours(path: Path, inputs: dict[str, Any]) -> Work:
 def attention_nodes(graph: onnx.GraphProto) -> set[str]:
     """The nodes from each GridSample to its ReduceSum, and the Transposes that make its planes from rows."""
     makers = {output: node for node in graph.node for output in node.output}
-    names, reached = set(), set()
+    names: set[str] = set()
+    reached: set[str] = set()
     for node in graph.node:
         if node.op_type == "GridSample" and (turn := makers[makers[node.input[0]].input[0]]).op_type == "Transpose":
             names.add(turn.name)

@@ -9,10 +9,13 @@ from pathlib import Path
 import no_telemetry  # noqa: F401 (it must come before the peers)
 
 # isort: split
+import building
 import cpu_kernels
 import detector
+import guests
 import hosts
 import loading
+import models
 import operators
 import overheads
 import startup
@@ -28,6 +31,9 @@ def main() -> None:
             if args.model and args.photo
             else print("Skipped: it needs --model and --photo.")
         ),
+        "models": lambda: models.main(args.rounds, args.only),
+        "guests": lambda: guests.main(args.rounds),
+        "building": building.main,
         "hosts": lambda: hosts.main(args.rounds, args.only),
         "loading": loading.main,
         "overheads": overheads.main,
@@ -44,7 +50,9 @@ def main() -> None:
     parser.add_argument("--photo", type=Path, help="a photograph with a face, for the detector")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="for each case of an operator")
     part = parser.add_mutually_exclusive_group()
-    part.add_argument("--only", default="", metavar="REGEX", help="only the operators' cases that match")
+    part.add_argument(
+        "--only", default="", metavar="REGEX", help="only the operators' cases, or the models, that match"
+    )
     part.add_argument("--write", action="store_true", help="put the operators' tables and chart into the manual")
     args = parser.parse_args()
     names = [each for name in args.names or known for each in (operators.FAMILIES if name == "operators" else [name])]

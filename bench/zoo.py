@@ -109,7 +109,7 @@ def mask_rcnn(path: Path) -> Cases:
     torch.nn.init.normal_(model.roi_heads.box_predictor.cls_score.weight, std=0.2)
     x = images(1, 480, 640)[0]
     outputs = ["boxes", "labels", "scores", "masks"]
-    settings = {"dynamo": False, "opset_version": 11, "dynamic_axes": {"x": [1, 2]} | dict.fromkeys(outputs, [0])}
+    settings = {"dynamo": False, "opset_version": 11, "dynamic_axes": {"x": [1, 2]} | {name: [0] for name in outputs}}
     torch.onnx.export(model.eval(), ([x],), path, input_names=["x"], output_names=outputs, **settings)
     return {"640×480": {"x": x}}
 

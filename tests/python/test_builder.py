@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from support import PLAIN, PLAIN_V2, ZOO, build, by_onnxruntime, floats, model, steps_in
+from support import PLAIN, PLAIN_V2, ZOO, build, floats, model, steps_in
 
 import ferrule
 

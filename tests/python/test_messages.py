@@ -52,7 +52,8 @@ def test_a_classifiers_maps_are_dicts():
 @pytest.mark.parametrize("kind", ["INT4", "FLOAT8E4M3FN"])
 def test_narrow_numbers_keep_their_type(kind):
     code = onnx.TensorProto.DataType.Value(kind)
-    graph = f"({kind.lower()}[3] x) => ({kind.lower()}[3] y) <float k = {{1}}> {{ f = DequantizeLinear(x, k)  n = Neg(f)  y = Cast<to = {code}>(n) }}"
+    graph = f"""({kind.lower()}[3] x) => ({kind.lower()}[3] y) <float k = {{1}}> {{
+        f = DequantizeLinear(x, k)  n = Neg(f)  y = Cast<to = {code}>(n) }}"""
     result = ferrule.build(model(graph, 21)).run({"x": [1, -2, 7]})["y"]
     assert (result.dtype, result.astype(int).tolist()) == (onnx.helper.tensor_dtype_to_np_dtype(code), [-1, 2, -7])
 

@@ -85,7 +85,8 @@ def nested(depth):
     header = '<domain: "local", opset_import: ["local": 1, "": 17]>'
     other = "else_branch = no () => (float[N] e) { e = Neg(a) }"
     calls = "".join(
-        f"{header} F{i} (a, k) => (c) {{ c = If(k) <then_branch = yes () => (float[N] t) {{ t = local.F{i + 1}(a, k) }}, {other}> }}"
+        f"""{header} F{i} (a, k) => (c) {{
+            c = If(k) <then_branch = yes () => (float[N] t) {{ t = local.F{i + 1}(a, k) }}, {other}> }}"""
         for i in range(depth)
     )
     leaf = f"{header} F{depth} (a, k) => (c) {{ c = Abs(a) }}"

@@ -38,7 +38,8 @@ def replaced(body, plugin=PATTERNED, kind="float", size=2, opset=17, **options):
         ("t = Mul(five, x)  y = Add(two, t)", 1),
         ("k = Identity(two)  t = Mul(x, k)  u = Add(t, five)  v = Mul(u, five)  w = Add(v, two)  y = Neg(w)", 2),
         (
-            """y = If(yes) <then_branch = a () => (float[2] u) { k = Constant<value_float = 7.0>() t = Mul(x, k) u = Add(t, five) },
+            """y = If(yes) <then_branch = a () => (float[2] u) {
+                                k = Constant<value_float = 7.0>() t = Mul(x, k) u = Add(t, five) },
                             else_branch = b () => (float[2] v) { v = Neg(x) }>""",
             1,
         ),
@@ -73,7 +74,7 @@ TWICE = """Twice <scale: float = 2.0> (x) => (y) {
         ),
         (
             13,
-            "r = Unsqueeze(x, k)  s = Concat<axis = 0>(r, r)  y = ReduceSum<keepdims = 0, noop_with_empty_axes = 0>(s, k)",
+            "r = Unsqueeze(x, k)  s = Concat<axis = 0>(r, r)  y = ReduceSum<keepdims = 0>(s, k)",
             1,
         ),
         (13, "r = Unsqueeze(x, k)  s = Concat<axis = 0>(r, r)  y = ReduceSum(s, k)", 0),
@@ -88,7 +89,8 @@ def test_attributes_match_by_their_meaning_in_any_opset(declaring, opset, body, 
 
 def test_a_pattern_may_ask_for_an_opset_and_bind_an_attribute(declaring):
     plugin = declaring(
-        '<opset_import: ["": 16]> Leak <scale> (x) => (y) { n = Neg(x) l = LeakyRelu<alpha: float = @scale>(n) y = Neg(l) }'
+        """<opset_import: ["": 16]> Leak <scale> (x) => (y) {
+            n = Neg(x)  l = LeakyRelu<alpha: float = @scale>(n)  y = Neg(l) }"""
     )
     body = "n = Neg(x)  l = LeakyRelu<alpha = 0.5>(n)  y = Neg(l)"
     assert [replaced(body, plugin, opset=opset) for opset in (15, 16)] == [0, 1]
