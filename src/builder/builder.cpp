@@ -10,6 +10,7 @@
 #include "builder/fusion.hpp"
 #include "builder/progress.hpp"
 #include "builder/target_writer.hpp"
+#include "core/exit.hpp"
 #include "core/fail.hpp"
 #include "engine/loaded_engine.hpp"
 
@@ -208,6 +209,7 @@ class Builder {
 
 template <class Parse>
 Engine buildFrom(const std::string& name, const ModelPath& path, const BuildOptions& options, const Parse& parse) {
+  const ExitGuard guard;
   return recording(options.runtime.registry, [&] {
     try {
       Progress progress(options.progress);

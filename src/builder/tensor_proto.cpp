@@ -131,9 +131,10 @@ void forEachTensor(pb::ModelProto& model, bool withInitializers, const TensorVis
 }  // namespace detail
 
 Tensor onnx::readTensor(const std::filesystem::path& path) {
-  const detail::Blob bytes = detail::InputFile(path).readAll();
+  const detail::InputFile file(path);
   detail::pb::TensorProto proto;
   try {
+    const detail::Blob bytes = file.readAll(INT32_MAX);
     Tensor tensor = proto.ParseFromString(detail::textOf(bytes.view())) ? detail::readTensorProto(proto) : Tensor();
     if (!tensor) detail::fail(ErrorCode::kInvalidArgument, "it is no ONNX tensor of a type that Ferrule has");
     return tensor;
