@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="for each case of an operator")
     part = parser.add_mutually_exclusive_group()
     part.add_argument(
-        "--only", default="", metavar="REGEX", help="only the operators' cases, or the models, that match"
+        "--only", default="", metavar="REGEX", help="only the operators' cases or the models that match"
     )
     part.add_argument("--write", action="store_true", help="put the operators' tables and chart into the manual")
     args = parser.parse_args()
