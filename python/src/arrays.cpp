@@ -16,7 +16,9 @@ namespace {
 
 /// The slow paths are written in Python.
 nb::object helper(const char* name) {
-  return nb::module_::import_("ferrule._arrays").attr(name);
+  static nb::handle module;  // The GIL guards it.
+  if (!module.is_valid()) module = nb::module_::import_("ferrule._arrays").release();
+  return module.attr(name);
 }
 
 DataType typeOfBuffer(const Py_buffer& view) {
@@ -203,16 +205,16 @@ void OutputKind::notice(nb::handle array, const Tensor& tensor) {
   isOwn_ = found.is_none() && (isTensor(array) || !tensor.onHost());
 }
 
-nb::object OutputKind::convert(const Tensor& tensor, nb::handle buffer) const {
-  if (!buffer.is_valid() && exchange_ != nullptr) {
-    void* made = nullptr;
-    if (exchange_->managed_tensor_to_py_object_no_sync(tensor.exportDLPack(), &made) != 0) throw nb::python_error();
-    return nb::steal(static_cast<PyObject*>(made));
-  }
-  if (!buffer.is_valid()) return isOwn_ ? nb::cast(tensor) : convert_.is_valid() ? convert_(tensor) : toNumpy(tensor);
-  if (isTensor(buffer))
-    return nb::inst_ptr<Tensor>(buffer)->shape() == tensor.shape() ? nb::borrow(buffer) : nb::cast(tensor);
-  if (tensor.shape().empty() || std::cmp_equal(nb::len_hint(buffer), tensor.shape()[0])) return nb::borrow(buffer);
+nb::object OutputKind::convert(const Tensor& tensor) const {
+  if (exchange_ == nullptr) return isOwn_ ? nb::cast(tensor) : convert_.is_valid() ? convert_(tensor) : toNumpy(tensor);
+  void* made = nullptr;
+  if (exchange_->managed_tensor_to_py_object_no_sync(tensor.exportDLPack(), &made) != 0) throw nb::python_error();
+  return nb::steal(static_cast<PyObject*>(made));
+}
+
+nb::object OutputKind::within(nb::handle buffer, const Tensor& whole, const Tensor& tensor) {
+  if (whole.shape() == tensor.shape()) return nb::borrow(buffer);
+  if (isTensor(buffer) || !nb::hasattr(buffer, "__getitem__")) return nb::cast(tensor);
   return buffer[nb::make_tuple(nb::slice(tensor.shape()[0]), nb::ellipsis())];
 }
 

@@ -45,8 +45,10 @@ class OutputKind {
   /// The first array that is on a device decides; failing that, the first that is not NumPy's.
   void notice(nb::handle array, const Tensor& tensor);
 
-  /// `buffer`, which may be null, is the array that the caller gave for this output.
-  nb::object convert(const Tensor& tensor, nb::handle buffer) const;
+  nb::object convert(const Tensor& tensor) const;
+
+  /// For an output in the array `buffer` that the caller gave, whose tensor is `whole`.
+  static nb::object within(nb::handle buffer, const Tensor& whole, const Tensor& tensor);
 
  private:
   nb::object convert_;

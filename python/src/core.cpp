@@ -62,10 +62,10 @@ class EngineCall {
   nb::dict finish() const {
     nb::dict named;
     for (size_t i = 0; i < results.size(); ++i) {
-      named[strOf(engine_.outputs()[i].name)] =
-          !engine_.outputs()[i].message.empty()
-              ? decode(results[i])
-              : kind_.convert(results[i], arrays_.empty() ? nb::handle() : nb::handle(arrays_[i]));
+      named[strOf(engine_.outputs()[i].name)] = !engine_.outputs()[i].message.empty() ? decode(results[i])
+                                                : !buffers.empty() && buffers[i]
+                                                    ? OutputKind::within(arrays_[i], buffers[i], results[i])
+                                                    : kind_.convert(results[i]);
     }
     return named;
   }

@@ -56,7 +56,7 @@ nb::object repeat(const Operator& op, std::span<PyObject* const> arrays, nb::han
   std::array<float, kMostArrays> reals;
   for (size_t i = 0; i < arrays.size(); ++i) {
     if (arrays[i] == Py_None) {
-      views[i] = {.ndim = -1};
+      views[i] = {.device = kHost, .ndim = -1};
     } else if (PyFloat_CheckExact(arrays[i])) {
       reals[i] = static_cast<float>(PyFloat_AS_DOUBLE(arrays[i]));
       views[i] = {&reals[i], kHost, 0, toDLPack(DataType::kFloat32)};
@@ -98,7 +98,8 @@ nb::object repeat(const Operator& op, std::span<PyObject* const> arrays, nb::han
 
   withoutGil([&] { op.run(inputs, buffers, results, stream); });
   const auto convert = [&](size_t i) {
-    return kind.convert(results[i], i < buffers.size() && buffers[i] ? given(i) : nb::handle());
+    return i < buffers.size() && buffers[i] ? OutputKind::within(given(i), buffers[i], results[i])
+                                            : kind.convert(results[i]);
   };
   if (results.size() == 1) return convert(0);
   nb::list converted;

@@ -1,6 +1,8 @@
 """What is done once for many nodes or calls must still give each its own result."""
 
+import ctypes
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -15,9 +17,11 @@ def chain(nodes):
 
 
 def test_nodes_that_share_a_plan_keep_their_own_fields(device):
-    nodes = [f"c.AddBias<bias = {i}.0>" if i % 3 else f"zoo.Increment<times = {i}>" for i in range(12)]
+    nodes = [f"c.AddBias<bias = {i}.0>" if i % 3 else f"zoo.Increment<times = {i}>" for i in range(12)] + [
+        "c.AddBias<bias = 4.0>"
+    ] * 3
     engine = ferrule.load(bytes(build(chain(nodes), target=device)), plugins=[PLAIN, ZOO])
-    assert engine.run({"t0": floats(0, 1)})["t12"].tolist() == [66, 67]
+    assert engine.run({"t0": floats(0, 1)})["t15"].tolist() == [78, 79]
 
 
 def test_a_further_node_adds_no_plan_to_the_file():
@@ -53,10 +57,76 @@ def test_a_repeated_call_sees_each_change_of_its_arrays():
             after_a_plain_call(x, buffer)
 
 
+def test_a_buffer_needs_nothing_but_dlpack():
+    memory = floats(0, 0)
+    bare = types.SimpleNamespace(__dlpack__=memory.__dlpack__, __dlpack_device__=memory.__dlpack_device__)
+    add = ferrule.op("c::AddBias", plugins=PLAIN)
+    assert add(floats(1, 2), out=bare) is bare
+    assert add(floats(5), out=bare).numpy().tolist() == [6]
+    assert memory.tolist() == [6, 3]
+
+
 def test_a_repeated_call_sees_each_change_of_its_numbers():
     iota, out = ferrule.op("zoo::Iota", plugins=ZOO), np.empty(2, np.int64)
     calls = [(2, 4.0), (2, 4.0), (2, 7.0), (2, None), (2, None), (2,), (1, 4.0), (2, 4)]
     assert [iota(*each, out=out).tolist() for each in calls] == [[4, 5], [4, 5], [7, 8], *[[0, 1]] * 3, [4], [4, 5]]
+
+
+def lender_on(current_stream):
+    """An array type with DLPack's table of functions, as PyTorch's has, whose library works on `current_stream`."""
+    api, pointer, result = ctypes.pythonapi, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)
+    address_in = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", api))
+    capsule_of = ctypes.PYFUNCTYPE(ctypes.py_object, pointer, ctypes.c_char_p, pointer)(("PyCapsule_New", api))
+
+    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, result)
+    def lend(array, out):
+        out[0] = ctypes.addressof(array.managed)
+        return 0
+
+    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, pointer)
+    def describe(array, out):
+        ctypes.memmove(out, ctypes.addressof(array.managed) + 32, 48)
+        return 0
+
+    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, result)
+    def current(_type, _id, out):
+        out[0] = current_stream
+        return 0
+
+    class Lender:
+        name, functions = b"dlpack_exchange_api", (None, lend, None, describe, current)
+        table = (pointer * 7)(1, None, *(ctypes.cast(each, pointer) for each in functions))
+        __dlpack_c_exchange_api__ = capsule_of(table, name, None)
+
+        def __init__(self, tensor):
+            self.tensor, self.asked_for = tensor, []
+            self.capsule = tensor.__dlpack__(max_version=(1, 0))
+            self.managed = (pointer * 10).from_buffer_copy(
+                ctypes.string_at(address_in(self.capsule, b"dltensor_versioned"), 80)
+            )
+            self.managed[2] = None  # Its deleter.
+
+        def __dlpack_device__(self):
+            return self.tensor.__dlpack_device__()
+
+        def __dlpack__(self, **options):
+            self.asked_for.append(options["stream"])
+            return self.tensor.__dlpack__(**options)
+
+    return Lender
+
+
+@pytest.mark.parametrize("is_current", [True, False])
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_lent_cuda_tensor_is_asked_to_order_any_stream_but_its_current_one(device, is_current):
+    add, stream = ferrule.op("c::AddBias", plugins=PLAIN), ferrule.Stream(device)
+    lender = lender_on(stream.handle if is_current else None)
+    x, y = (lender(ferrule.Tensor(floats(1)).to(device, copy=True)) for _ in range(2))
+    for source, target in [(x, y), (y, x)] * 2:
+        assert add(source, out=target, stream=stream) is target
+    stream.synchronize()
+    assert x.tensor.numpy().tolist() == [5]
+    assert x.asked_for == ([] if is_current else [stream.handle] * 4)
 
 
 @pytest.mark.long
