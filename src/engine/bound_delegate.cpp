@@ -56,7 +56,10 @@ struct Guest::Caller final : Destination {
 };
 
 Guest::Guest(std::string type, std::unique_ptr<Program> program)
-    : FerruleGuest{}, type_(std::move(type)), program_(std::move(program)), callers_(std::make_shared<Pool<Caller>>()) {
+    : FerruleGuest{.device = kHost},
+      type_(std::move(type)),
+      program_(std::move(program)),
+      callers_(std::make_shared<Pool<Caller>>()) {
   const Graph& graph = program_->graph;
   for (const int32_t value : graph.inputs) inputTypes_.push_back(static_cast<int32_t>(graph.values[value].type));
   for (const int32_t value : graph.outputs) outputTypes_.push_back(static_cast<int32_t>(graph.values[value].type));

@@ -61,6 +61,14 @@ BoundOperator::BoundOperator(Label label, std::shared_ptr<const Instance> instan
   define(inputs, stored.tactics[0].name, code, cache);
 }
 
+BoundOperator::BoundOperator(Label label, std::shared_ptr<const Instance> instance, const BoundOperator& twin)
+    : label_(std::move(label)),
+      instance_(std::move(instance)),
+      plan_(twin.plan_),
+      device_(twin.device_),
+      function_(twin.function_),
+      module_(twin.module_) {}
+
 BoundOperator::BoundOperator(Label label, const Plan& stored, const transport::KernelCode& code, BindingCache& cache)
     : label_(std::move(label)), plan_(&stored), device_(cache.device_.shared_from_this()) {
   auto& module = cache.modules_[{nullptr, &code}];

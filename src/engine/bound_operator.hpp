@@ -48,6 +48,10 @@ class FERRULE_API BoundOperator {
   BoundOperator(Label label, std::shared_ptr<const Instance> instance, std::span<const InputSignature> inputs,
                 const Plan& stored, const transport::KernelCode* code, BindingCache& cache);
 
+  /// For an instance with the fields of `twin`'s and no constants, which need not be asked to declare the same again.
+  /// `twin` uses a stored plan.
+  BoundOperator(Label label, std::shared_ptr<const Instance> instance, const BoundOperator& twin);
+
   /// From an engine file's formulas and kernels alone.
   BoundOperator(Label label, const Plan& stored, const transport::KernelCode& code, BindingCache& cache);
 

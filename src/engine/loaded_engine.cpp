@@ -22,7 +22,8 @@ class Binder {
         registry_(registry),
         options_(options),
         creators_(target_.plugins.size()),
-        codes_(target_.modules.size()) {}
+        codes_(target_.modules.size()),
+        latest_(target_.plans.size()) {}
 
   std::unique_ptr<Program> bind() {
     Graph graph = file_.graph(target_);
@@ -46,6 +47,15 @@ class Binder {
   }
 
  private:
+  struct Bound {
+    const format::NodeT* node = nullptr;
+    const BoundOperator* op = nullptr;
+  };
+
+  static bool areTwins(const format::NodeT& a, const format::NodeT& b) {
+    return a.plugin == b.plugin && a.on_device == b.on_device && a.kernels == b.kernels && a.fields == b.fields;
+  }
+
   CreatorHandle require(const format::PluginT& plugin, CreatorKind kind, const std::string& user,
                         bool fileHasKernels = false) const {
     if (CreatorHandle found = registry_.findCreator(plugin.name, plugin.version, plugin.name_space, kind)) return found;
@@ -99,12 +109,18 @@ class Binder {
       auto& cache = caches_[node.on_device ? 1 : 0];
       if (!cache) cache.emplace(node.on_device ? device_ : transport::hostDevice());
       if (!needsCreator) return std::make_shared<BoundOperator>(label, plan, *code, *cache);
-      auto instance = std::make_shared<Instance>(creator, node.fields, constantsOf(node));
+      std::vector<Tensor> constants = constantsOf(node);
+      const bool hasConstants = !constants.empty();
+      auto instance = std::make_shared<Instance>(creator, node.fields, std::move(constants));
       instance->prepare(node.inputs.size());
+      Bound& latest = latest_[node.plan];
+      if (!hasConstants && latest.node != nullptr && areTwins(*latest.node, node))
+        return std::make_shared<BoundOperator>(label, std::move(instance), *latest.op);
       signature_.clear();
       for (const auto& input : plan.inputs) signature_.push_back({input.type != 0, fromOnnx(input.type), input.rank});
       auto op = std::make_shared<BoundOperator>(label, std::move(instance), signature_, plan, code, *cache);
       if (&op->plan() != &plan) file_.requireFit(node, op->plan());
+      if (&op->plan() == &plan && !hasConstants) latest = {&node, op.get()};
       return op;
     } catch (...) {
       rethrowWith(ErrorCode::kPlugin, label());
@@ -145,7 +161,8 @@ class Binder {
                            .outputCount = outputs.size(),
                            .threads = transport::hostDevice().threads(options_.runtime.threads).count,
                            .alone = target_.steps.size() == 1 ? 1 : 0,
-                           .runtime = runtime.empty() ? nullptr : runtime.c_str()};
+                           .runtime = runtime.empty() ? nullptr : runtime.c_str(),
+                           .device = kHost};
     return std::make_shared<BoundDelegate>(require(*stored.delegate, CreatorKind::kDelegate, "a part of the model"),
                                            part, std::move(guests), file_.bytes().owner,
                                            stored.on_device ? device_ : transport::hostDevice());
@@ -158,6 +175,7 @@ class Binder {
   const LoadOptions& options_;
   std::vector<CreatorHandle> creators_;                      ///< By plugin.
   std::vector<std::optional<transport::KernelCode>> codes_;  ///< By module.
+  std::vector<Bound> latest_;                                ///< By plan.
   std::array<std::optional<BindingCache>, 2> caches_;        ///< Of the host and the device.
   std::vector<InputSignature> signature_;
 };

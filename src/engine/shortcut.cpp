@@ -75,7 +75,7 @@ void Shortcut::learn(const Program& program, std::span<const Tensor> inputs, std
     operand.type = given.type();
     operand.dlpackType = toDLPack(given.type());
     operand.rank = given.shape().size();
-    for (size_t axis = 0; axis < operand.rank; ++axis)
+    for (size_t axis = 0; axis < std::max<size_t>(operand.rank, 1); ++axis)
       operand.axes[axis] = {given.shape()[axis], given.strides()[axis]};
     operand.bytes = given.byteSize();
     operand.misalignment = sizeOf(given.type()) - 1;

@@ -29,7 +29,8 @@ class Shortcut {
   template <class Array>
   [[gnu::always_inline]] bool run(std::span<const Array> inputs, std::span<const Array> outputs, void* stream) {
     const Turn turn(isTaken_);
-    if (!turn || inputs.size() != inputCount_ || outputs.size() != outputCount_ || stream != native_) return false;
+    if (!turn || inputs.size() != inputCount_ || outputs.size() != outputCount_ || stream != native_) [[unlikely]]
+      return false;
     const Operand* operand = operands_.data();
     uintptr_t moved = 0;
     for (const Array& input : inputs) {
@@ -54,9 +55,9 @@ class Shortcut {
 
     DLDevice device = kHost;
     DataType type = DataType::kNone;  ///< That, for an absent input.
-    uint32_t rank = 0;
     DLDataType dlpackType{};
-    uint32_t misalignment = 0;  ///< The bits that an address must not have.
+    size_t rank = 0;
+    uintptr_t misalignment = 0;  ///< The bits that an address must not have.
     uintptr_t start = 0;
     size_t bytes = 0;
     DLTensor* view = nullptr;  ///< What the tactic is given; null for an absent input and for a scalar.
@@ -85,14 +86,18 @@ class Shortcut {
   }
 
   [[gnu::always_inline]] static bool fits(const Operand& operand, const Tensor& given, bool willWrite) {
-    if (std::bit_cast<uint64_t>(given.device()) != std::bit_cast<uint64_t>(operand.device) ||
-        given.type() != operand.type || given.shape().size() != operand.rank || (willWrite && given.isReadOnly()))
-      return false;
-    for (size_t axis = 0; axis < operand.rank; ++axis) {
-      const auto [extent, stride] = operand.axes[axis];
-      if (given.shape()[axis] != extent || given.strides()[axis] != stride) return false;
-    }
-    if (given.memory() == nullptr) return true;
+    // Its time goes to branches, so there is one for all of this. A scalar's first extent and stride are 0.
+    const auto differenceAt = [&](size_t axis) -> uint64_t {
+      return (given.shape()[axis] ^ operand.axes[axis].extent) | (given.strides()[axis] ^ operand.axes[axis].stride);
+    };
+    uint64_t difference = (std::bit_cast<uint64_t>(given.device()) ^ std::bit_cast<uint64_t>(operand.device)) |
+                          (static_cast<uint32_t>(given.type()) ^ static_cast<uint32_t>(operand.type)) |
+                          (given.shape().size() ^ operand.rank) | (willWrite && given.isReadOnly() ? 1 : 0) |
+                          differenceAt(0);
+    for (size_t axis = 1; axis < operand.rank; ++axis) difference |= differenceAt(axis);
+    if ((difference | reinterpret_cast<uintptr_t>(given.memory())) == 0) [[likely]]
+      return true;
+    if (difference != 0) return false;
     // On a device, the work on it would have to be recorded.
     if (given.onHost()) given.memory()->await(nullptr, willWrite);
     return given.onHost();

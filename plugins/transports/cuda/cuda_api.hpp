@@ -86,7 +86,7 @@ inline void check(CUresult result, const char* what) {
 /// Makes a context current, and gives the thread its own back. If that fails, the next call reports it.
 class ContextScope {
  public:
-  explicit ContextScope(CUcontext context) : api_(api()) {
+  explicit ContextScope(CUcontext context, const Api& loaded = api()) : api_(loaded) {
     CUcontext current = nullptr;
     api_.cuCtxGetCurrent(&current);
     pushed_ = current != context && api_.cuCtxPushCurrent(context) == CUDA_SUCCESS;
@@ -106,12 +106,13 @@ class ContextScope {
 /// Allows the calls that a stream's capture forbids by default, for those that are not meant to be part of its graph.
 class OutsideCapture {
  public:
-  OutsideCapture() { api().cuThreadExchangeStreamCaptureMode(&mode_); }
-  ~OutsideCapture() { api().cuThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~OutsideCapture() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }
   OutsideCapture(const OutsideCapture&) = delete;
   OutsideCapture& operator=(const OutsideCapture&) = delete;
 
  private:
+  const Api& api_ = api();
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 

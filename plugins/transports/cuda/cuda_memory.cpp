@@ -22,7 +22,7 @@ size_t roundedUp(size_t bytes) {
 
 BlockCache::~BlockCache() {
   if (idle_.empty()) return;
-  const ContextScope scope(context_.get());
+  const ContextScope scope(context_.get(), api_);
   while (!idle_.empty()) freeOldest();
 }
 
@@ -30,13 +30,13 @@ BlockCache::Block BlockCache::allocate(size_t bytes) {
   const size_t size = roundedUp(bytes);
   CUdeviceptr address = takeIdle(size);
   if (address == 0) {
-    const ContextScope scope(context_.get());
+    const ContextScope scope(context_.get(), api_);
     const OutsideCapture outside;
-    CUresult result = api().cuMemAlloc(&address, size);
+    CUresult result = api_.cuMemAlloc(&address, size);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {
       const std::scoped_lock lock(mutex_);
       while (!idle_.empty()) freeOldest();
-      result = api().cuMemAlloc(&address, size);
+      result = api_.cuMemAlloc(&address, size);
     }
     if (result != CUDA_SUCCESS) failWith(result, ("allocating " + std::to_string(bytes) + " bytes").c_str());
   }
@@ -57,10 +57,10 @@ CUdeviceptr BlockCache::takeIdle(size_t bytes) {
 }
 
 void BlockCache::giveBack(Idle block) noexcept {
-  const ContextScope scope(context_.get());
+  const ContextScope scope(context_.get(), api_);
   // Another library may still have work on it, on a stream that is not known here. cuMemFree waits in the same way.
-  if (block.bytes > kMostIdleBytes || api().cuCtxSynchronize() != CUDA_SUCCESS) {
-    api().cuMemFree(block.address);
+  if (block.bytes > kMostIdleBytes || api_.cuCtxSynchronize() != CUDA_SUCCESS) {
+    api_.cuMemFree(block.address);
     return;
   }
   const std::scoped_lock lock(mutex_);
@@ -70,7 +70,7 @@ void BlockCache::giveBack(Idle block) noexcept {
 }
 
 void BlockCache::freeOldest() {
-  api().cuMemFree(idle_.front().address);
+  api_.cuMemFree(idle_.front().address);
   idleBytes_ -= idle_.front().bytes;
   idle_.erase(idle_.begin());
 }

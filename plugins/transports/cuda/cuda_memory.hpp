@@ -35,6 +35,7 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
   void giveBack(Idle block) noexcept;
   void freeOldest();
 
+  const Api& api_ = api();
   std::shared_ptr<CUctx_st> context_;
   std::mutex mutex_;
   std::vector<Idle> idle_;  ///< The oldest first.
