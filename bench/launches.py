@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -35,8 +36,6 @@ def on_a_gpu(op: Callable[..., object]) -> None:
     import triton
     import triton.language as tl
 
-    globals()["tl"] = tl  # Triton looks a kernel's names up among the globals.
-
     def add_first(a, b, c):  # type: ignore[no-untyped-def]
         tl.store(c, tl.load(a) + tl.load(b))
 
@@ -58,14 +57,15 @@ def on_a_gpu(op: Callable[..., object]) -> None:
 
 
 def on_the_stand_in(op: Callable[..., object]) -> None:
-    """PyTorch cannot use that driver. tvm-ffi's tensors are lent through the same table of functions."""
+    """PyTorch cannot use that driver, so tvm-ffi's tensors stand for another library's."""
+    sys.modules["torch"] = None  # type: ignore[assignment]
     import tvm_ffi
 
     def row(name: str, a: Any, b: Any, c: Any) -> None:
         print_row([name, duration(time_launches(lambda: op(a, b, out=c, stream=0), lambda: None))])
 
     tensors = [ferrule.Tensor(np.ones(1, np.float32)).to("cuda://0", copy=True) for _ in range(3)]
-    row("Ferrule, on another library's tensors", *map(tvm_ffi.from_dlpack, tensors))
+    row("Ferrule, on tensors that have only `__dlpack__`", *map(tvm_ffi.from_dlpack, tensors))
     row("Ferrule, on its own tensors", *tensors)
 
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
-from timing import Work, duration, print_header, print_row, race, require
+from timing import Work, cpu_race, duration, print_header, print_row, require
 
 import ferrule
 
@@ -28,9 +29,9 @@ def resident():
     return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM")) * 1024
 ferrule.registry.load_library(sys.argv[1])
 first = ferrule.load(sys.argv[2])
-before, start = resident(), time.perf_counter()
+before, start = resident(), time.thread_time()
 engine = ferrule.load(sys.argv[3])
-print(time.perf_counter() - start, resident() - before)
+print(time.thread_time() - start, resident() - before)
 """
 
 
@@ -66,45 +67,50 @@ def light_options() -> onnxruntime.SessionOptions:
     return options
 
 
-def our_load(path: Path, runs: bool) -> Work:
-    for plugin in PLUGINS:
-        ferrule.registry.load_library(plugin)
-    return (lambda: ferrule.load(path).run(INPUTS)["y"]) if runs else partial(ferrule.load, path)
-
-
-def their_load(path: Path, runs: bool) -> Work:
-    session = partial(onnxruntime.InferenceSession, path, light_options(), providers=["CPUExecutionProvider"])
-    return (lambda: session().run(["y"], INPUTS)[0]) if runs else session
+def first_run(opener: Work) -> Any:
+    opened = opener()
+    return opened, opened.run(INPUTS)["y"] if isinstance(opened, ferrule.Engine) else opened.run(["y"], INPUTS)[0]
 
 
 def beside_onnxruntime(folder: Path) -> None:
-    print_header("Nodes", "`ferrule.load`", "ONNX Runtime", "Ratio", "Ratio with a first run")
-    engine, model = folder / "chain.fer", folder / "chain.onnx"
+    peers = "ONNX Runtime, the same model", "Ratio", "ONNX Runtime, its own nodes", "Ratio"
+    print_header("Nodes", "`ferrule.load`", *peers, "Both ratios with a first run")
+    engine, same, standard = folder / "chain.fer", folder / "same.onnx", folder / "standard.onnx"
+    hosting = light_options()
+    hosting.register_custom_ops_library(ferrule.onnxruntime.library(PLUGINS))
+    session = partial(onnxruntime.InferenceSession, providers=["CPUExecutionProvider"])
+    openers = [
+        partial(ferrule.load, engine),
+        partial(session, same, hosting),
+        partial(session, standard, light_options()),
+    ]
     for kind in KINDS:
         for count in (101, 1000):
-            ours, theirs = chains(kind, count)
-            ferrule.build(ours, plugins=PLUGINS).save(engine)
-            onnx.save(theirs, model)
-            contenders: dict[str, Any] = {
-                f"{name} {runs}": partial(load, path, runs)
-                for runs in (False, True)
-                for name, load, path in (("Ferrule", our_load, engine), ("ONNX Runtime", their_load, model))
-            }
-            timings = race(contenders, 5, lambda result: result if isinstance(result, np.ndarray) else None)
-            loaded, opened, loaded_and_run, opened_and_run = timings.values()
-            require(np.allclose(loaded_and_run.result, opened_and_run.result), kind)
-            ratios = opened.seconds / loaded.seconds, opened_and_run.seconds / loaded_and_run.seconds
-            times = duration(loaded.seconds), duration(opened.seconds)
-            print_row([f"{count:,}, {kind}", *times, *(f"{ratio:.1f}" for ratio in ratios)])
+            for model, path in zip(chains(kind, count), (same, standard), strict=True):
+                onnx.save(model, path)
+            ferrule.build(same).save(engine)
+            results = [first_run(opener)[1] for opener in openers]
+            require(np.allclose(results, results[0]), kind)
+            ours, *theirs = cpu_race(openers)
+            ours_run, *theirs_run = cpu_race([partial(first_run, opener) for opener in openers])
+            cells = [cell for each in theirs for cell in (duration(each), f"{each / ours:.1f}")]
+            print_row(
+                [
+                    f"{count:,}, {kind}",
+                    duration(ours),
+                    *cells,
+                    ", ".join(f"{each / ours_run:.1f}" for each in theirs_run),
+                ]
+            )
 
 
 def growth(folder: Path) -> None:
     """Each load is the best of five, each in a new process."""
     print_header("Nodes, distinct fields", "Load", "For each node", "Peak memory", "For each node", "File")
     small, path = folder / "small.fer", folder / "chain.fer"
-    ferrule.build(chains("distinct fields", 1)[0], plugins=SCALE).save(small)
+    ferrule.build(chains("distinct fields", 1)[0]).save(small)
     for count in (1000, 10_000, 100_000):
-        ferrule.build(chains("distinct fields", count)[0], plugins=SCALE).save(path)
+        ferrule.build(chains("distinct fields", count)[0]).save(path)
         command = [sys.executable, "-c", MEASURE_ONE_LOAD, str(SCALE), str(small), str(path)]
         seconds, peak = min(tuple(map(float, subprocess.check_output(command).split())) for _ in range(5))
         sizes = f"{peak / 1e6:.3g} MB", f"{peak / count:.0f} B", f"{path.stat().st_size / 1e6:.3g} MB"
@@ -112,7 +118,9 @@ def growth(folder: Path) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as libraries:
+        for plugin in PLUGINS:
+            libraries.enter_context(ferrule.registry.load_library(plugin))
         beside_onnxruntime(Path(folder))
         print()
         growth(Path(folder))

@@ -188,7 +188,8 @@ void timeLaunches(const CreatorHandle& creator, const std::string& uri) {
   const auto onDevice = [&](float value) { return Tensor(&value, {1}).copyTo(uri); };
   const std::array owned{onDevice(1), onDevice(2), onDevice(0)};
   const std::array views{Tensor(owned[0].dlpack()), Tensor(owned[1].dlpack()), Tensor(owned[2].dlpack())};
-  std::array addresses{owned[0].data(), owned[1].data(), owned[2].data()};
+  const auto addressOf = [&](size_t i) { return reinterpret_cast<CUdeviceptr>(owned[i].data()); };
+  std::array addresses{addressOf(0), addressOf(1), addressOf(2)};
   std::array<void*, 3> params{&addresses[0], &addresses[1], &addresses[2]};
   const auto stream = transport::openDevice(uri)->createStream(nullptr);
   void* native = stream->native();

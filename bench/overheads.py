@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,13 @@ import onnxruntime
 import torch
 import tvm_ffi
 from loading import LIBRARIES, SCALE, chains, light_options
-from timing import Prepare, Work, duration, print_header, print_row, race, require
+from timing import Work, cpu_race, duration, print_header, print_row, require
 from tvm_ffi import libinfo
 
 import ferrule
 
 TINY = LIBRARIES / "libtiny.so"
-CALLS = range(100)
+CALLS = range(500)
 FURTHER_NODES = 100
 
 
@@ -34,12 +33,11 @@ def compile_peer(folder: str) -> str:
     return library
 
 
-def each_call(contenders: Mapping[str, Prepare], expected: object) -> dict[str, float]:
+def each_call(contenders: Mapping[str, Work], expected: object) -> dict[str, float]:
     """The seconds for one of a contender's CALLS, with the loop round it."""
-    timings = race(contenders, convert=lambda result: result.tolist())
-    for name, timing in timings.items():
-        require(timing.result == expected, name)
-    return {name: timing.seconds / len(CALLS) for name, timing in timings.items()}
+    for name, work in contenders.items():
+        require(work().tolist() == expected, name)
+    return {name: seconds / len(CALLS) for name, seconds in zip(contenders, cpu_race(contenders.values()), strict=True)}
 
 
 def nanoseconds(seconds: float) -> str:
@@ -59,7 +57,7 @@ def our_calls(wrap: Callable[[Any], Any]) -> Work:
 
 
 def tvm_calls(wrap: Callable[[Any], Any], peer: str, releases_gil: bool) -> Work:
-    function = tvm_ffi.load_module(peer)["add_first"]
+    function = tvm_ffi.load_module(peer).get_function("add_first")
     function.release_gil = releases_gil
     a, b, c = (wrap(np.array([value], np.float32)) for value in (1, 2, 0))
 
@@ -76,9 +74,9 @@ def calls(peer: str) -> None:
     kinds: dict[str, Callable[[Any], Any]] = {"NumPy arrays": np.asarray, "torch tensors": torch.from_numpy}
     for kind, wrap in kinds.items():
         contenders = {
-            "Ferrule": partial(our_calls, wrap),
-            "tvm-ffi": partial(tvm_calls, wrap, peer, True),
-            "tvm-ffi, holding the GIL": partial(tvm_calls, wrap, peer, False),
+            "Ferrule": our_calls(wrap),
+            "tvm-ffi": tvm_calls(wrap, peer, True),
+            "tvm-ffi, holding the GIL": tvm_calls(wrap, peer, False),
         }
         ours, *theirs = each_call(contenders, [3]).values()
         print_row([f"Three {kind}", *map(nanoseconds, (ours, *theirs)), f"{min(theirs) / ours:.1f}"])
@@ -111,7 +109,7 @@ def onnxruntime_runs(nodes: int) -> Work:
 def runs() -> None:
     print_header("A run from Python", "`engine.run`", "ONNX Runtime's `session.run`", "Ratio")
     short, long = (
-        each_call({"Ferrule": partial(our_runs, nodes), "ONNX Runtime": partial(onnxruntime_runs, nodes)}, [-1] * 4)
+        each_call({"Ferrule": our_runs(nodes), "ONNX Runtime": onnxruntime_runs(nodes)}, [-1] * 4)
         for nodes in (1, 1 + FURTHER_NODES)
     )
     further = {name: (long[name] - short[name]) / FURTHER_NODES for name in short}

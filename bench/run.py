@@ -50,9 +50,7 @@ def main() -> None:
     parser.add_argument("--photo", type=Path, help="a photograph with a face, for the detector")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="for each case of an operator")
     part = parser.add_mutually_exclusive_group()
-    part.add_argument(
-        "--only", default="", metavar="REGEX", help="only the operators' cases or the models that match"
-    )
+    part.add_argument("--only", default="", metavar="REGEX", help="only the operators' cases or the models that match")
     part.add_argument("--write", action="store_true", help="put the operators' tables and chart into the manual")
     args = parser.parse_args()
     names = [each for name in args.names or known for each in (operators.FAMILIES if name == "operators" else [name])]

@@ -85,6 +85,22 @@ def race[Name](
     return {name: Timing(best[name], results[name]) for name in pipes}
 
 
+def cpu_race(contenders: Iterable[Work], rounds: int = ROUNDS) -> list[float]:
+    """For work on the calling thread alone: its CPU time, without that of destroying its result.
+
+    They take turns in this process, and each is given its best round's median.
+    """
+
+    def once(work: Work) -> float:
+        start = time.thread_time()
+        _kept = work()
+        return time.thread_time() - start
+
+    works = list(contenders)
+    medians = [[statistics.median(once(work) for _ in range(5)) for work in works] for _ in range(rounds)]
+    return [min(times) for times in zip(*medians, strict=True)]
+
+
 def table_header(*columns: str) -> str:
     return f"{table_row(columns)}\n|{'---|' * len(columns)}"
 
