@@ -57,7 +57,7 @@ def main() -> None:
     if unknown := set(names) - set(known):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
 
-    peers = ("onnxruntime", "opencv-python-headless", "openvino", "pyopencl", "torch", "torchvision")
+    peers = ("apache-tvm-ffi", "onnxruntime", "opencv-python-headless", "openvino", "pyopencl", "torch", "torchvision")
     print(f"{THREADS} threads;", ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers))
     results = {}
     for name in names:
