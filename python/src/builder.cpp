@@ -7,8 +7,16 @@
 
 #include "arguments.hpp"
 #include "bindings.hpp"
+#include "ctrl_c.hpp"
 
 namespace ferrule::python {
+
+/// A process has one handler, which is `_core`'s.
+Interrupter* ctrlC() {
+  const nb::capsule own(nb::module_::import_("ferrule._core").attr("_ctrl_c"));
+  return reinterpret_cast<decltype(&ctrlC)>(own.data())();
+}
+
 namespace {
 
 using Ranges = std::map<std::string, std::array<std::vector<int64_t>, 3>>;
@@ -17,8 +25,8 @@ using Ranges = std::map<std::string, std::array<std::vector<int64_t>, 3>>;
 template <class Use>
 auto withSource(nb::handle source, const Use& use) {
   if (nb::isinstance<nb::bytes>(source))
-    return withoutGil([&, bytes = viewOf(nb::borrow<nb::bytes>(source))] { return use(bytes); });
-  return withoutGil([&, path = nb::cast<std::filesystem::path>(source)] { return use(path); });
+    return interruptibly([&, bytes = viewOf(nb::borrow<nb::bytes>(source))] { return use(bytes); });
+  return interruptibly([&, path = nb::cast<std::filesystem::path>(source)] { return use(path); });
 }
 
 Engine buildEngine(nb::handle model, const RuntimeOptions& runtime, const std::vector<Target>& targets,

@@ -177,6 +177,7 @@ NB_MODULE(_core, module) {
   using namespace ferrule::python;
   nb::register_exception_translator(raiseInPython);
   ctrlC();  // Before a driver has a handler of its own.
+  module.attr("_ctrl_c") = nb::capsule(reinterpret_cast<void*>(ctrlC));
   module.attr("version") = FERRULE_VERSION;
   bindTensor(module);
   bindTransports(module);

@@ -25,6 +25,15 @@ constexpr const char* kDescriptors = "/proc/self/fd/";
   fail(ErrorCode::kIo, "cannot {} {}: {}", verb, path.string(), std::generic_category().message(cause));
 }
 
+/// Closes `descriptor` where it throws.
+uint64_t sizeOfRegularFile(int descriptor, const fs::path& path) {
+  if (descriptor < 0) failOnFile("read", path, errno);
+  struct stat status{};
+  if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) return status.st_size;
+  close(descriptor);
+  fail(ErrorCode::kIo, "cannot read {}: it is not a regular file", path.string());
+}
+
 /// Taken when the library is loaded: the loader may know it by a relative path, and the program may change folders.
 const auto kOwnPath = []() noexcept {
   Dl_info self{};
@@ -44,17 +53,13 @@ Blob Blob::copyOf(ByteView bytes) {
   return blob;
 }
 
-InputFile::InputFile(const fs::path& path) : InputFile(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path) {}
-
-InputFile::InputFile(int descriptor, fs::path path) : descriptor_(descriptor), path_(std::move(path)) {
-  if (descriptor < 0) failOnFile("read", path_, errno);
-  struct stat status{};
-  if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) {
-    close(descriptor);
-    fail(ErrorCode::kIo, "cannot read {}: it is not a regular file", path_.string());
-  }
-  size_ = status.st_size;
+InputFile::InputFile(const fs::path& path) : descriptor_(-1), path_(path) {
+  descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // After the copy of the path, which may fail.
+  size_ = sizeOfRegularFile(descriptor_, path_);
 }
+
+InputFile::InputFile(int descriptor, fs::path path)
+    : descriptor_(descriptor), path_(std::move(path)), size_(sizeOfRegularFile(descriptor, path_)) {}
 
 InputFile::~InputFile() {
   close(descriptor_);

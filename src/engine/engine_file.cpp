@@ -8,11 +8,15 @@
 
 #include "core/fail.hpp"
 #include "engine/plan.hpp"
+#include "engine/verifier.hpp"
 
 namespace ferrule::detail {
 namespace {
 
 constexpr size_t kAlignment = 64;
+constexpr size_t kMostTargets = 256;
+constexpr size_t kMostNeeds = 64;
+constexpr size_t kMostExpansion = 256;
 constexpr std::string_view kMagic("FERRULE\0", 8);
 
 struct Header {
@@ -50,6 +54,50 @@ bool allWithin(const std::vector<int32_t>& indices, const Items& items, int32_t 
   return std::ranges::all_of(indices, [&](int32_t i) { return isWithin(i, items, least); });
 }
 
+/// Roughly, the bytes that a plan gives each of its nodes to copy or print.
+size_t weightOf(const Plan& plan) {
+  const format::TacticT& tactic = plan.tactics[0];
+  size_t bytes = plan.formulas.size() + tactic.name.size();
+  for (const auto& input : plan.inputs) bytes += input.name.size();
+  for (const auto& output : plan.outputs) bytes += output.name.size();
+  for (const auto& launch : tactic.launches) bytes += sizeof launch + launch.kernel.size() + launch.args.size();
+  for (const std::string& fault : plan.faults) bytes += 1 + fault.size();
+  return bytes;
+}
+
+/// Whoever loads or shows an engine goes through a name, a plan or a part's model once for each index that leads to it.
+void requireProportion(const format::EngineT& description, size_t fileSize) {
+  if (description.targets.size() > kMostTargets)
+    fail(ErrorCode::kInvalidEngine, "it has {} targets; the limit is {}", description.targets.size(), kMostTargets);
+  size_t left = kMostExpansion * fileSize;
+  const auto spend = [&](size_t bytes) {
+    if (bytes > left) fail(ErrorCode::kInvalidEngine, "it repeats its parts to over {} times its size", kMostExpansion);
+    left -= bytes;
+  };
+  const auto spendOnName = [&](int32_t value) { spend(description.values[value].name.size()); };
+  for (const auto* ports : {&description.inputs, &description.outputs}) {
+    for (const format::PortT& port : *ports) spendOnName(port.value);
+  }
+  for (const auto& target : description.targets) {
+    expect(target->needs.size() <= kMostNeeds, "a target has too many needs");
+    std::vector<size_t> planBytes(target->plans.size());
+    std::ranges::transform(target->plans, planBytes.begin(), weightOf);
+    const auto spendOnNode = [&](const auto& node) {
+      const format::PluginT& plugin = target->plugins[node->plugin];
+      spend(plugin.name_space.size() + plugin.name.size() + plugin.version.size() + plugin.library.size());
+      spend(planBytes[node->plan]);
+    };
+    for (const auto& step : target->steps) {
+      if (step->node) spendOnNode(step->node);
+      if (!step->part) continue;
+      spend(description.segments[step->part->model].size());
+      std::ranges::for_each(step->part->guests, spendOnNode);
+      for (const auto* values : {&step->part->inputs, &step->part->outputs, &step->part->weights})
+        std::ranges::for_each(*values, spendOnName);
+    }
+  }
+}
+
 Header checkedHeader(ByteView start, uint64_t fileSize) {
   if (!EngineFile::hasMagic(start)) {
     fail(ErrorCode::kInvalidEngine, "it is no Ferrule engine; an ONNX model must be built into one first");
@@ -75,7 +123,7 @@ bool EngineFile::hasMagic(ByteView start) {
 
 EngineFile EngineFile::read(const std::filesystem::path& path) {
   const InputFile file(path);
-  checkedHeader(file.read(0, std::min<uint64_t>(file.size(), sizeof(Header))).view(), file.size());
+  checkedHeader(file.readStart(sizeof(Header)).view(), file.size());
   return EngineFile(file.readAll());
 }
 
@@ -113,13 +161,11 @@ EngineFile::EngineFile(Blob bytes) : bytes_(std::move(bytes)) {
          "its description lies outside it");
   data_ = body.subspan(aligned(header.descriptionSize));
 
-  flatbuffers::Verifier::Options options;
-  options.max_tables = header.descriptionSize / sizeof(flatbuffers::soffset_t);
-  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(body.data()), header.descriptionSize, options);
-  expect(format::VerifyEngineBuffer(verifier), "its description cannot be read");
+  expect(isSoundDescription(body.first(header.descriptionSize)), "its description cannot be read");
   format::GetEngine(body.data())->UnPackTo(&description_);
   try {
     verifyDescription();
+    requireProportion(description_, bytes_.size);
   } catch (const Error& error) {
     fail(ErrorCode::kInvalidEngine, "{}", error.what());
   }

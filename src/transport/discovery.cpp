@@ -68,17 +68,20 @@ void requireNoForkSince(uint32_t earlier, const transport::TransportInfo& info) 
 }
 
 std::deque<Endpoint>& Scheme::endpoints() {
-  std::call_once(discovered_, [this] {
-    endpoints_.clear();
-    try {
-      for (transport::TransportInfo& info : plugin_->discover()) endpoints_.emplace_back(*plugin_, std::move(info));
-      if (endpoints_.empty()) absence_ = "its driver offers no device";
-    } catch (const std::bad_alloc&) {
-      throw;  // That says nothing of the driver, so the next call asks again.
-    } catch (...) {
-      absence_ = catchStatus([] { throw; });
-    }
-  });
+  // Not std::call_once, which on some systems hangs after its function has thrown.
+  if (isDiscovered_) return endpoints_;
+  const std::scoped_lock lock(discovery_);
+  if (isDiscovered_) return endpoints_;
+  endpoints_.clear();
+  try {
+    for (transport::TransportInfo& info : plugin_->discover()) endpoints_.emplace_back(*plugin_, std::move(info));
+    if (endpoints_.empty()) absence_ = "its driver offers no device";
+  } catch (const std::bad_alloc&) {
+    throw;  // That says nothing of the driver, so the next call asks again.
+  } catch (...) {
+    absence_ = catchStatus([] { throw; });
+  }
+  isDiscovered_ = true;
   return endpoints_;
 }
 

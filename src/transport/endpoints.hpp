@@ -3,6 +3,7 @@
 
 #include <ferrule/transport.hpp>
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <memory>
@@ -44,7 +45,8 @@ class Scheme {
 
  private:
   std::unique_ptr<transport::TransportPlugin> plugin_;
-  std::once_flag discovered_;
+  std::mutex discovery_;  ///< Not `ForkSafe`: a driver may fork while it starts.
+  std::atomic<bool> isDiscovered_ = false;
   std::deque<Endpoint> endpoints_;
   std::string absence_;
 };

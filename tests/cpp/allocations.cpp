@@ -59,9 +59,10 @@ Shortage::~Shortage() {
 }
 
 bool Shortage::refuses() {
-  if (granted_ > 0) return --granted_, false;
-  if ((wasReached_ && !lasts_) || !isFerruleAsking()) return false;
-  return wasReached_ = true;
+  if (wasReached_) return lasts_ && isFerruleAsking();
+  wasReached_ = made_ >= granted_ && isFerruleAsking();
+  made_ += wasReached_ ? 0 : 1;
+  return wasReached_;
 }
 
 }  // namespace ferrule::test
@@ -85,7 +86,7 @@ void operator delete(void* memory, size_t /*bytes*/) noexcept {
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the sanitizers ask these.
 extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
-  return "allocator_may_return_null=1";
+  return "allocator_may_return_null=1 verify_asan_link_order=0";  // libFuzzer puts libstdc++ first.
 }
 
 /// ONNX Runtime's probe of the processor loses 32 bytes, once.

@@ -19,10 +19,13 @@ class Shortage {
   Shortage& operator=(const Shortage&) = delete;
 
   bool wasReached() const { return wasReached_; }
+  /// How many were made before the first that failed.
+  size_t made() const { return made_; }
   bool refuses();
 
  private:
   size_t granted_;
+  size_t made_ = 0;
   bool lasts_;
   bool wasReached_ = false;
 };

@@ -1,4 +1,5 @@
 /// Memory runs out at each allocation in turn.
+#include <ferrule/log.hpp>
 #include <ferrule/transport.hpp>
 
 #include <new>
@@ -16,6 +17,7 @@ constexpr const char* kWithDelegate = "(float[N] x) => (float[N] y) { t = zoo.In
 /// too. `before` and `after` have all the memory that they want.
 void atEachAllocation(const std::function<void()>& before, const std::function<void()>& step,
                       const std::function<void()>& after) {
+  setLogger([](LogLevel /*level*/, std::string_view /*message*/) {});
   int failures = 0;
   for (const bool lasts : {false, true}) {
     bool wasShort = true;
@@ -33,6 +35,7 @@ void atEachAllocation(const std::function<void()>& before, const std::function<v
           EXPECT_THAT(error.what(), testing::ContainsRegex("bad_alloc|no resource"));
         }
         wasShort = shortage.wasReached();
+        granted = shortage.made();
       }
       after();
     }

@@ -1,4 +1,7 @@
 import json
+import os
+import shutil
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -6,6 +9,8 @@ import onnx
 import pytest
 from PIL import Image, ImageOps
 from support import PLAIN, ZOO, floats, model, run
+
+import ferrule
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 
@@ -122,12 +127,61 @@ def test_a_failure_exits_with_1_and_names_its_cause(arguments, message):
     assert message in run("ferrule", *arguments.split(), status=1).stderr
 
 
-def test_an_outputs_name_cannot_leave_the_folder(tmp_path):
-    proto = model("(float[N] x) => (float[N] y) { y = Neg(x) }")
-    proto.graph.output[0].name = proto.graph.node[0].output[0] = "../up"
+def test_each_output_has_a_file_of_its_own_in_the_folder_whatever_its_name(tmp_path):
+    files = {
+        "../up": "..%2Fup.npy",
+        "..%2Fup": "..%252Fup.npy",
+        f"{tmp_path}/x": f"{tmp_path}/x.npy".replace("/", "%2F"),
+        "..": "...npy",
+        "a\0\nb": "a%00%0Ab.npy",
+        "é" * 200 + "a": "é" * 115 + "%~5.npy",
+        "é" * 200 + "b": "é" * 115 + "%~6.npy",
+    }
+    outputs = ", ".join(f"float[N] y{i}" for i in range(len(files)))
+    nodes = "  ".join(f"y{i} = c.AddBias<bias = {i}.0>(x)" for i in range(len(files)))
+    proto = model(f"(float[N] x) => ({outputs}) {{ {nodes} }}")
+    for name, output, node in zip(files, proto.graph.output, proto.graph.node, strict=True):
+        output.name = node.output[0] = name
     onnx.save(proto, "m.onnx")
-    run("ferrule", "run", "m.onnx", "--input", "x=x.npy", "--output", "out")
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["..%2Fup.npy"]
+    run("ferrule", "run", "m.onnx", "--plugin", PLAIN, "--input", "x=x.npy", "--output", "out")
+    written = {path.name: np.load(path)[0] - 1 for path in (tmp_path / "out").iterdir()}
+    assert written == {file: bias for bias, file in enumerate(files.values())}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "out", "x.npy"]
+
+
+@pytest.mark.parametrize("name", ["mes modèles (1), 'a' = $b", os.fsdecode(b"latin \xe9")])
+def test_every_path_may_have_spaces_and_accents(name, tmp_path):
+    (folder := tmp_path / name).mkdir()
+    proto = model("(float[2] x) => (float[2] y) { t = c.AddBias(x)  y = Add(t, w) }", w=floats(10, 20))
+    onnx.external_data_helper.set_external_data(weights := proto.graph.initializer[0], "poids é.bin")
+    (folder / "poids é.bin").write_bytes(weights.raw_data)
+    weights.ClearField("raw_data")
+    (folder / "m é.onnx").write_bytes(proto.SerializeToString())
+    (folder / "t.json").write_text('{"mine": {"kind": "c"}}')
+    np.save(folder / "x.npy", floats(1, 2))
+    engine, plugin = folder / "e é.fer", shutil.copy(PLAIN, folder)
+    for command in (
+        (
+            "build",
+            folder / "m é.onnx",
+            "-o",
+            engine,
+            "--plugin",
+            plugin,
+            "--tags",
+            folder / "t.json",
+            "--target",
+            "mine",
+        ),
+        ("run", engine, "--plugin", plugin, "--input", f"x={folder}/x.npy", "--output", folder),
+        ("inspect", engine),
+        ("plugins", plugin),
+        ("export", engine, "-o", folder),
+    ):
+        assert json.loads(run("ferrule", *command, "--json", env={"TMPDIR": str(folder)}).stdout)
+    assert np.load(folder / "y.npy").tolist() == [12, 23]
+    ferrule.build(folder / "m é.onnx", plugins=plugin).save(engine)
+    assert ferrule.load(str(engine), plugins=plugin).run({"x": [1, 2]})["y"].tolist() == [12, 23]
 
 
 @pytest.mark.parametrize("dtype", ["<f4", ">f4", ">i8", "u1", "?", "<f2"])
@@ -156,6 +210,28 @@ def test_png_of_any_colour_type(mode):
 def test_png_of_16_bits_for_an_input_with_no_batch():
     cv2.imwrite("i.png", PIXELS[..., ::-1].astype(np.uint16) * 257)
     np.testing.assert_array_equal(read_back("i.png", "uint8[H, W, 3]"), PIXELS)
+
+
+def test_png_of_16_bits_of_grey_or_with_a_transparent_colour():
+    Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save("i.png")
+    np.testing.assert_array_equal(read_back("i.png")[0], PIXELS[..., [0, 0, 0]])
+    Image.fromarray(PIXELS).quantize(4).save("i.png", transparency=0)
+    np.testing.assert_array_equal(read_back("i.png")[0], Image.open("i.png").convert("RGBA").convert("RGB"))
+
+
+@pytest.mark.parametrize("mode", ["L", "CMYK"])
+def test_jpeg_of_other_colours(mode):
+    Image.frombytes(mode, (6, 5), PIXELS.tobytes()).save("i.jpg")
+    np.testing.assert_allclose(read_back("i.jpg")[0].astype(int), Image.open("i.jpg").convert("RGB"), atol=1)
+
+
+def test_jpeg_with_a_cameras_quirks():
+    Image.fromarray(PIXELS).save("clean.jpg")
+    data = bytearray(Path("clean.jpg").read_bytes())
+    scan = data.index(b"\xff\xda")
+    data[scan + 12] = 0  # The last coefficient, which a sequential scan does not use.
+    Path("i.jpg").write_bytes(data[:scan] + b"\0\0" + data[scan:-2] + b"padding\xff\xd9 and a video")
+    np.testing.assert_array_equal(read_back("i.jpg")[0], Image.open("clean.jpg"))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
