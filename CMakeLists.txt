@@ -63,3 +63,7 @@ if(FERRULE_TESTS)
 endif()
 
 include(cmake/Package.cmake)
+
+if(FERRULE_SANITIZE)
+  include(cmake/Precompile.cmake)
+endif()

@@ -30,7 +30,7 @@ function(ferrule_add_plugin name)
       DEPFILE ${folder}/${file}.h.d
       VERBATIM)
     target_sources(${name} PRIVATE ${folder}/${file}.h ${folder}/${file}.cpp)
-    set_source_files_properties(${folder}/${file}.cpp PROPERTIES COMPILE_OPTIONS
+    set_source_files_properties(${folder}/${file}.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
       "-O3;-fno-exceptions;-fno-rtti;-fno-strict-aliasing;-fno-math-errno;-fno-trapping-math;-w")
   endforeach()
 endfunction()

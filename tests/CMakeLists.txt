@@ -35,7 +35,15 @@ add_executable(ferrule_stress_test cpp/stress.cpp)
 target_link_libraries(ferrule_stress_test PRIVATE Ferrule::runtime Threads::Threads)
 add_dependencies(ferrule_stress_test plain zoo)
 
-if(NOT FERRULE_BUILDER)
+if(FERRULE_SANITIZE STREQUAL thread)
+  # ThreadSanitizer changes the layout of protobuf's messages, and libonnx was built without it. So is what makes any.
+  set(builder ${PROJECT_BINARY_DIR}/lib/libferrule_builder.so)
+  file(CREATE_LINK ../../release/lib/libferrule_builder.so ${builder} SYMBOLIC)
+  add_library(Ferrule::builder SHARED IMPORTED)
+  set_target_properties(Ferrule::builder PROPERTIES IMPORTED_LOCATION ${builder} INTERFACE_LINK_LIBRARIES Ferrule::target
+                                                    INTERFACE_LINK_OPTIONS LINKER:--allow-shlib-undefined)
+  set_source_files_properties(cpp/support.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread SKIP_PRECOMPILE_HEADERS ON)
+elseif(NOT FERRULE_BUILDER)
   return()
 endif()
 
@@ -60,7 +68,8 @@ add_library(ferrule_test_support OBJECT cpp/allocations.cpp cpp/support.cpp)
 target_compile_options(ferrule_test_support PUBLIC -O0)
 target_link_libraries(ferrule_test_support PUBLIC Ferrule::builder GTest::gtest_main GTest::gmock ONNX::onnx
                                                   ONNX::onnx_proto protobuf::libprotobuf)
-add_dependencies(ferrule_test_support ferrule_test_plugins fake_cuda)
+add_dependencies(ferrule_test_plugins fake_cuda)
+add_dependencies(ferrule_test_support ferrule_test_plugins)
 
 # A host keeps its plugins until the process exits, and the other tests see them unloaded.
 file(GLOB sources CONFIGURE_DEPENDS cpp/*_test.cpp)
@@ -69,13 +78,19 @@ add_executable(ferrule_test ${sources})
 target_link_libraries(ferrule_test PRIVATE ferrule_test_support OpenCL::Headers)
 target_include_directories(ferrule_test SYSTEM PRIVATE ${CUDA_INCLUDE_DIR} ${VULKAN_INCLUDE_DIR})
 ferrule_compile_in_batches(ferrule_test)
+add_test(NAME all COMMAND ferrule_test)
+add_test(NAME cuda_stand_in COMMAND ferrule_test --gtest_brief=1 --gtest_filter=*/cuda*:Paths.*)
+set(on_stand_in FAIL_REGULAR_EXPRESSION "there is no cuda"
+                ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${libraries}/fake_cuda)
+set_tests_properties(cuda_stand_in PROPERTIES ${on_stand_in})
+
+if(NOT FERRULE_BUILDER)
+  return()
+endif()
+
 add_executable(ferrule_host_test cpp/onnxruntime_host_test.cpp)
 target_link_libraries(ferrule_host_test PRIVATE ferrule_test_support $<COMPILE_ONLY:ferrule_ort_adapter>)
 add_dependencies(ferrule_host_test ferrule_custom_ops)
-
-add_test(NAME all COMMAND ferrule_test)
-add_test(NAME cuda_stand_in COMMAND ferrule_test --gtest_brief=1 --gtest_filter=*/cuda*:Paths.*)
 add_test(NAME hosts COMMAND ferrule_host_test)
-set_tests_properties(cuda_stand_in hosts PROPERTIES FAIL_REGULAR_EXPRESSION "there is no cuda"
-                     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${libraries}/fake_cuda)
+set_tests_properties(hosts PROPERTIES ${on_stand_in})
 add_subdirectory(fuzz)

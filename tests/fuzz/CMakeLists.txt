@@ -5,8 +5,9 @@ target_link_libraries(ferrule_fuzz_targets PUBLIC Ferrule::builder Ferrule::io $
 ferrule_compile_in_batches(ferrule_fuzz_targets)
 
 if(FERRULE_SANITIZE MATCHES address)
+  # What -fsanitize=fuzzer-no-link does, in a form that the precompiled header allows.
   foreach(library ferrule_runtime ferrule_target ferrule_io)
-    target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
+    target_compile_options(${library} PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
   endforeach()
   add_executable(ferrule_fuzzer ../cpp/allocations.cpp)
   target_link_libraries(ferrule_fuzzer PRIVATE ferrule_fuzz_targets)

@@ -4,7 +4,9 @@
 #include <ferrule/inspect.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <random>
 #include <vector>
 
 #include "targets.hpp"
@@ -48,6 +50,28 @@ void mayRefuse(const Body& body) try {
 }
 
 }  // namespace
+
+void alterEngine(std::span<std::byte> file, uint32_t seed) {
+  constexpr size_t kWindow = 16;
+  if (file.size() < kWindow) return;
+  std::minstd_rand random(seed);
+  const auto pick = [&] { return file.subspan(random() % (file.size() - kWindow + 1) / 4 * 4, kWindow); };
+  auto window = pick();
+  for (int i = 0; i < 50 && std::ranges::count(window, std::byte()) == 0; ++i) window = pick();
+  uint32_t word = 0;
+  std::memcpy(&word, window.data(), sizeof word);
+  const auto draw = static_cast<uint32_t>(random());
+  const std::array choices{word + 1,
+                           word - 1,
+                           word + draw % 64 * 4,
+                           word ^ (1U << draw % 32),
+                           draw % 20,
+                           ~0U,
+                           1U << 31U,
+                           word ^ (draw % 64 << 16),
+                           word * 256};
+  std::memcpy(window.data(), &choices[random() % choices.size()], sizeof word);
+}
 
 void engine(Bytes bytes) {
   const std::vector<std::byte> file = sealed(bytes);

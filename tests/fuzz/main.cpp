@@ -52,6 +52,14 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
   return 0;
 }
 
+extern "C" size_t LLVMFuzzerMutate(std::byte* data, size_t size, size_t room);
+
+extern "C" size_t LLVMFuzzerCustomMutator(std::byte* data, size_t size, size_t room, unsigned seed) {
+  if (chosenTarget != ferrule::fuzz::engine || seed % 8 == 0) return LLVMFuzzerMutate(data, size, room);
+  ferrule::fuzz::alterEngine({data, size}, seed);
+  return size;
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const std::byte* data, size_t size) try {
   chosenTarget({data, size});
   return 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <span>
 
@@ -18,6 +19,10 @@ void expressions(Bytes bytes);
 void targetConfig(Bytes bytes);
 void tensorFile(Bytes bytes);
 void uri(Bytes bytes);
+
+/// Changes one number of an engine in place. libFuzzer's own changes mostly move bytes, which breaks every offset, or
+/// fall in the kernels' text.
+void alterEngine(std::span<std::byte> file, uint32_t seed);
 
 void require(bool holds, const char* what);
 
