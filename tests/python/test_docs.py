@@ -115,3 +115,16 @@ def test_the_porting_page_names_calls_that_exist():
     ours = quoted_names(" ".join(theirs if own == " The same " else own for theirs, own in rows))
     assert len(ours) > 60
     assert ours - names_in("include/**/*.h*") == set()
+
+
+def test_the_source_has_the_layers_of_the_architecture_page():
+    table = (ROOT / "docs/architecture.md").read_text().split("| Library | Folders |")[1].split("\n\n")[0]
+    order = re.findall(r"`(\w+)`", table)
+    assert set(order) == {path.name for path in (ROOT / "src").iterdir() if path.is_dir()}
+    for path in (path for folder in ("src", "plugins", "hosts", "python") for path in (ROOT / folder).rglob("*.[ch]*")):
+        top, folder = path.relative_to(ROOT).parts[:2]
+        allowed = order[: order.index(folder) + 1] if top == "src" and folder in order else []
+        if path.suffix in (".c", ".cpp", ".h", ".hpp"):
+            assert set(re.findall(r'#include "(?:[./]|src)*(\w+)/', path.read_text())) & set(order) <= set(allowed), (
+                path
+            )
