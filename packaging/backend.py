@@ -6,9 +6,18 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from scikit_build_core.build import build_sdist, prepare_metadata_for_build_wheel
+from scikit_build_core import build
 
-__all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
+# Only the wheel needs CMake, which this machine may lack.
+WITHOUT_CMAKE = {"wheel.cmake": "false"}
+
+
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: object = None) -> str:
+    return str(build.prepare_metadata_for_build_wheel(metadata_directory, WITHOUT_CMAKE))
+
+
+def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
+    return str(build.build_sdist(sdist_directory, WITHOUT_CMAKE))
 
 
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
