@@ -214,6 +214,11 @@ void EngineFile::verifyNode(const format::NodeT& node, const format::TargetT& ta
          "a node is invalid");
   expect(!node.on_device || target.device != "cpu://", "a node is on a device that its target lacks");
   requireFit(node, target.plans[node.plan]);
+  const auto hasItsRank = [&](int32_t index, const format::PlanInputT& input) {
+    const bool isConstant = index >= 0 && description_.values[index].constant >= 0;
+    return !isConstant || input.scalar_type != 0 || std::ssize(description_.values[index].shape) == input.rank;
+  };
+  expect(std::ranges::equal(node.inputs, target.plans[node.plan].inputs, hasItsRank), "a constant has the wrong rank");
 }
 
 void EngineFile::verifyPart(const format::PartT& part, const format::TargetT& target) const {

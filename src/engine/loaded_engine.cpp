@@ -111,16 +111,20 @@ class Binder {
       if (!needsCreator) return std::make_shared<BoundOperator>(label, plan, *code, *cache);
       std::vector<Tensor> constants = constantsOf(node);
       const bool hasConstants = !constants.empty();
-      auto instance = std::make_shared<Instance>(creator, node.fields, std::move(constants));
-      instance->prepare(node.inputs.size());
+      const auto instance = std::make_shared<Instance>(creator, node.fields, std::move(constants));
+      std::shared_ptr<const BoundOperator> op;
       Bound& latest = latest_[node.plan];
-      if (!hasConstants && latest.node != nullptr && areTwins(*latest.node, node))
-        return std::make_shared<BoundOperator>(label, std::move(instance), *latest.op);
-      signature_.clear();
-      for (const auto& input : plan.inputs) signature_.push_back({input.type != 0, fromOnnx(input.type), input.rank});
-      auto op = std::make_shared<BoundOperator>(label, std::move(instance), signature_, plan, code, *cache);
-      if (&op->plan() != &plan) file_.requireFit(node, op->plan());
-      if (&op->plan() == &plan && !hasConstants) latest = {&node, op.get()};
+      if (!hasConstants && latest.node != nullptr && areTwins(*latest.node, node)) {
+        op = std::make_shared<BoundOperator>(label, instance, *latest.op);
+      } else {
+        signature_.clear();
+        for (const auto& input : plan.inputs) signature_.push_back({input.type != 0, fromOnnx(input.type), input.rank});
+        op = std::make_shared<BoundOperator>(label, instance, signature_, plan, code, *cache);
+        if (&op->plan() != &plan) file_.requireFit(node, op->plan());
+        if (&op->plan() == &plan && !hasConstants) latest = {&node, op.get()};
+      }
+      // Only now has the operator accepted the number, types and ranks of the file's constants.
+      instance->prepare(node.inputs.size());
       return op;
     } catch (...) {
       rethrowWith(ErrorCode::kPlugin, label());

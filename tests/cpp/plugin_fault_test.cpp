@@ -130,6 +130,26 @@ TEST(PluginFaults, AtAnyCallAreErrorsAfterWhichTheSameStepWorks) {
   }
 }
 
+/// Has the name of an operator that takes its second input as int64.
+struct TakeFloats {
+  static constexpr const char* kName = "zoo::Take";
+
+  void prepare(std::span<const plugin::TensorView> /*constants*/) { ADD_FAILURE() << "it was prepared"; }
+
+  void define(plugin::Definition& op) const {
+    op.input("x", DataType::kFloat32);
+    op.input("indices", DataType::kFloat32);
+  }
+};
+
+TEST(PluginFaults, AnOperatorNeverPreparesAFilesConstantThatItRefuses) {
+  const Engine built = buildGraph("(float[N] x) => (float[1] y) <int64[1] at = {0}> { y = zoo.Take(x, at) }");
+  PluginRegistry registry;
+  registry.registerCreator(plugin::creatorOf<TakeFloats>(), "zoo");
+  EXPECT_THAT(errorOf(ErrorCode::kInvalidArgument, [&] { load(built.bytes(), {{.registry = &registry}}); }),
+              HasSubstr("must be float32, but is int64"));
+}
+
 TEST(PluginFaults, InADelegateOrItsGuestAreTheSame) {
   EXPECT_THAT(failEachCall("(float[N] x) => (float[N] y) { t = zoo.Flaky(x) y = Add(t, t) }", false),
               testing::IsSupersetOf({"prepare", "task", "the delegate's create", "the delegate's run"}));
