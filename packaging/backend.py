@@ -9,7 +9,7 @@ from pathlib import Path
 from scikit_build_core import build
 
 # Only the wheel needs CMake, which this machine may lack.
-WITHOUT_CMAKE = {"wheel.cmake": "false"}
+WITHOUT_CMAKE: dict[str, str | list[str]] = {"wheel.cmake": "false"}
 
 
 def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: object = None) -> str:
