@@ -11,7 +11,7 @@ from support import build, by_onnxruntime, model, node_tests, run
 import ferrule
 
 NAMES = {creator.name for creator in ferrule.registry.creators() if creator.namespace == "ferrule.portable"}
-LIMITS = "must be float32|no tensor|two dimensions|does not train|has 1 outputs|must have 2 axes|name its axes"
+LIMITS = "must be float32|not a tensor|two dimensions|does not train|has 1 outputs|must have 2 axes|name its axes"
 
 
 def freestanding(device):
