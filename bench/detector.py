@@ -7,7 +7,6 @@ from typing import Any
 import cv2
 import numpy as np
 import onnx
-import onnxruntime
 from peers import onnxruntime_session, opencv_letterbox, placement
 from timing import THREADS, Work, duration, print_header, print_row, race, require
 
@@ -18,10 +17,10 @@ SCORE = 0.7
 IOU = 0.3
 
 
-def ours(model_path: Path, photo: Any, runtime: Path | None) -> Work:
+def ours(model_path: Path, photo: Any) -> Work:
     model = ferrule.onnx.add_letterbox(model_path, mean=127, scale=1 / 128)
     model = ferrule.onnx.add_nms(model, score_threshold=SCORE, iou_threshold=IOU, background_class=0, normalized=True)
-    engine = ferrule.load(bytes(ferrule.build(model)), onnxruntime=runtime)
+    engine = ferrule.build(model)
     inputs = {"image": photo[None]}
     return lambda: engine.run(inputs)["boxes"]
 
@@ -48,8 +47,7 @@ def peer(model_path: Path, photo: Any, opencv_threads: int) -> Work:
 
 
 def main(model_path: Path, photo_path: Path) -> None:
-    newest = next((Path(onnxruntime.__file__).parent / "capi").glob("libonnxruntime.so.*"))
-    print_header("Photograph", "Ferrule", "Ferrule on the peer's ONNX Runtime", "OpenCV and ONNX Runtime", "Ratios")
+    print_header("Photograph", "Ferrule", "OpenCV and ONNX Runtime", "Ratio")
     cv2.setNumThreads(0)  # A pool that is started here would not survive the fork.
     original: Any = cv2.imread(str(photo_path), cv2.IMREAD_COLOR_RGB)
     for height in original.shape[0], 1080, 2160:
@@ -57,19 +55,10 @@ def main(model_path: Path, photo_path: Path) -> None:
         if height != original.shape[0]:
             photo = cv2.copyMakeBorder(photo, 0, 0, 0, max(height * 16 // 9 - photo.shape[1], 0), cv2.BORDER_CONSTANT)
         contenders = {f"{n} threads": partial(peer, model_path, photo, n) for n in {1, THREADS}}
-        timings = race(
-            {
-                "ours": partial(ours, model_path, photo, None),
-                "same": partial(ours, model_path, photo, newest),
-                **contenders,
-            }
-        )
-        own = timings.pop("ours"), timings.pop("same")
+        timings = race({"ours": partial(ours, model_path, photo), **contenders})
+        own = timings.pop("ours")
         best = min(timings.values(), key=lambda timing: timing.seconds)
-        for timing in own:
-            is_alike = timing.result.shape == best.result.shape and np.allclose(
-                timing.result, best.result, atol=height / 200
-            )
-            require(is_alike and len(best.result) > 0, f"{timing.result} and {best.result}")
-        ratios = ", ".join(f"{best.seconds / timing.seconds:.2f}×" for timing in own)
-        print_row([f"{photo.shape[1]}×{photo.shape[0]}", *(duration(t.seconds) for t in (*own, best)), ratios])
+        is_alike = own.result.shape == best.result.shape and np.allclose(own.result, best.result, atol=height / 200)
+        require(is_alike and len(best.result) > 0, f"{own.result} and {best.result}")
+        times = duration(own.seconds), duration(best.seconds), f"{best.seconds / own.seconds:.2f}×"
+        print_row([f"{photo.shape[1]}×{photo.shape[0]}", *times])

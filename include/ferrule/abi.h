@@ -335,7 +335,7 @@ typedef struct FerruleDelegate {
   FerruleStatus (*create)(const FerruleHost* host, const FerrulePart* part, void** instance);
   void (*destroy)(void* instance);
   /// Thread-safe. It returns when the results are complete. A value that is no tensor of numbers comes and goes as a
-  /// uint8 vector on the host, which holds its ONNX message: a TensorProto, SequenceProto, MapProto or OptionalProto.
+  /// uint8 vector on the host, which holds it in an OptionalProto of ONNX.
   FerruleStatus (*run)(const void* instance, const DLTensor* inputs, FerruleResult* outputs);
   /// Optional; whether, with this `FerrulePart::runtime`, it computes on a kind of device other than the CPU.
   int32_t (*computesOn)(const char* runtime, DLDeviceType type);
