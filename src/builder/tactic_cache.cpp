@@ -39,7 +39,7 @@ void TacticCache::remember(const std::string& race, const std::string& winner, b
   winners_[race] = winner;
   if (!lasts || folder_.empty()) return;
   const FerruleStatus failure = catchStatus([&] {
-    std::filesystem::create_directories(folder_);
+    makeFolders(folder_);
     writeFileAtomically(fileOf(race), {bytesOf(race), bytesOf(winner)});
   });
   if (failure != nullptr) log(LogLevel::kInfo, fmt::format("a tactic's timing is not cached: {}", failure));

@@ -65,7 +65,6 @@ ExprPool::ExprPool() : FerruleExprPool{}, table_(64) {
 
 void ExprPool::clear() {
   lackedMemory_ = false;
-  lackedMemory_ = false;
   formulas_.clear();
   std::ranges::fill(table_, nullptr);
 }

@@ -58,9 +58,6 @@ InputFile::InputFile(const fs::path& path) : descriptor_(-1), path_(path) {
   size_ = sizeOfRegularFile(descriptor_, path_);
 }
 
-InputFile::InputFile(int descriptor, fs::path path)
-    : descriptor_(descriptor), path_(std::move(path)), size_(sizeOfRegularFile(descriptor, path_)) {}
-
 InputFile::~InputFile() {
   close(descriptor_);
 }

@@ -41,8 +41,6 @@ struct FERRULE_API Blob {
 class FERRULE_API InputFile {
  public:
   explicit InputFile(const std::filesystem::path& path);
-  /// Takes over `descriptor`.
-  InputFile(int descriptor, std::filesystem::path path);
   ~InputFile();
   InputFile(const InputFile&) = delete;
   InputFile& operator=(const InputFile&) = delete;

@@ -32,6 +32,10 @@ def engines():
             => (float[1, 3, 2, 2] sampled, float[R, 3, 2, 2] pooled) {
             planes = ferrule.Letterbox<height = 4, width = 4>(image)  sampled = GridSample(planes, grid)
             pooled = RoiAlign<output_height = 2, output_width = 2, sampling_ratio = 2>(planes, rois, of) }""",
+        """(float[2, 1, 3, 2] w, float[1, 4, 6] rows, float[2, 3, 2, 2] grid) => (float[2, 3, 3] y)
+            <int64[4] shape = {2, 3, 2, 2}> {
+            y = ferrule.WeightedGridSample<channels_last = 1>(w, rows, shape, grid) }""",
+        "(float[N] x) => (seq(float[N]) y, string[N] z) { y = SequenceConstruct(x)  z = Cast<to = 8>(x) }",
         "(float[N] x) => (float[N] y, float[K] z) { t = zoo.Increment(x)  y = Neg(t)  z = zoo.Positives(y) }",
     ):
         yield bytes(build(graph))
