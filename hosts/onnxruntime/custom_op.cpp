@@ -5,10 +5,38 @@
 
 #include <utility>
 
+#if __has_feature(thread_sanitizer)
+#include <sanitizer/tsan_interface.h>
+#endif
+
 #include "ort_api.hpp"
 
 namespace ferrule::ort {
 namespace {
+
+// ONNX Runtime's pool orders its tasks with their caller, but ThreadSanitizer cannot see inside it.
+#if __has_feature(thread_sanitizer)
+void markRelease(void* job) {
+  __tsan_release(job);
+}
+void markAcquire(void* job) {
+  __tsan_acquire(job);
+}
+#else
+void markRelease(void* /*job*/) {}
+void markAcquire(void* /*job*/) {}
+#endif
+
+struct Job {
+  static void run(void* job, size_t worker) {
+    markAcquire(job);
+    static_cast<Job*>(job)->work(static_cast<Job*>(job)->user, worker);
+    markRelease(job);
+  }
+
+  void (*work)(void*, size_t);
+  void* user;
+};
 
 struct NodeKernel {
   const OrtApi* api;
@@ -61,8 +89,11 @@ void* KernelCall::computeStream() const {
 FerruleThreads KernelCall::threads(int32_t count) {
   return {this, count, [](void* pool, int32_t workers, void (*work)(void*, size_t), void* user) {
             const auto& call = *static_cast<KernelCall*>(pool);
+            Job job{work, user};
+            markRelease(&job);
             // It fails only where `work` throws, which a task never does.
-            call.api_.ReleaseStatus(call.api_.KernelContext_ParallelFor(&call.context_, work, workers, 0, user));
+            call.api_.ReleaseStatus(call.api_.KernelContext_ParallelFor(&call.context_, Job::run, workers, 0, &job));
+            markAcquire(&job);
           }};
 }
 
