@@ -7,13 +7,13 @@
 namespace ferrule::detail {
 namespace {
 
-/// The nodes that nothing needs once `last` is replaced: those of the pattern, unless another reads them, and those
-/// that only computed their arguments.
-std::unordered_set<const pb::NodeProto*> freedBy(const pb::NodeProto& last, const pb::NodeProto& replacement,
-                                                 const GraphIndex& index) {
+/// The names of the nodes that nothing needs once `last` is replaced: those of the pattern, unless another reads them,
+/// and those that only computed their arguments.
+std::unordered_set<std::string> freedBy(const pb::NodeProto& last, const pb::NodeProto& replacement,
+                                        const GraphIndex& index) {
   std::unordered_map<std::string, int> change;
   for (const std::string& name : replacement.input()) ++change[name];
-  std::unordered_set<const pb::NodeProto*> freed{&last};
+  std::unordered_set<std::string> freed{last.name()};
   for (std::vector pending{&last}; !pending.empty();) {
     const std::vector<std::string> names = namesReadBy(*pending.back());
     pending.pop_back();
@@ -21,7 +21,7 @@ std::unordered_set<const pb::NodeProto*> freedBy(const pb::NodeProto& last, cons
       --change[name];
       const pb::NodeProto* maker = index.makerOf(name);
       const auto isUnread = [&](const std::string& output) { return index.readsOf(output) + change[output] == 0; };
-      if (maker != nullptr && std::ranges::all_of(maker->output(), isUnread) && freed.insert(maker).second)
+      if (maker != nullptr && std::ranges::all_of(maker->output(), isUnread) && freed.insert(maker->name()).second)
         pending.push_back(maker);
     }
   }
@@ -77,8 +77,9 @@ void Fuser::plan(const pb::GraphProto& graph, const GraphIndex& index, const pb:
       auto found = refused_.contains({node.name(), &pattern}) ? std::nullopt : pattern.find(node, index, model);
       if (!found) continue;
       const auto freed = freedBy(node, found->replacement, index);
-      if (!std::ranges::all_of(found->nodes, [&](const pb::NodeProto* each) { return freed.contains(each); })) continue;
-      for (const pb::NodeProto* each : freed) edits[each->name()];
+      if (!std::ranges::all_of(found->nodes, [&](const pb::NodeProto* each) { return freed.contains(each->name()); }))
+        continue;
+      for (const std::string& name : freed) edits[name];
       edits[node.name()] = std::move(found->replacement);
       made_.emplace_back(node.name(), &pattern);
       break;

@@ -8,6 +8,7 @@
 #pragma GCC visibility pop
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <set>
@@ -27,8 +28,7 @@ const OrtCustomOp* runningOp = nullptr;
 std::set<const OrtValue*> hostInputs;
 
 void* flipped(const void* address) {
-  return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) ^
-                                 kDeviceBit);  // NOLINT(performance-no-int-to-ptr)
+  return std::bit_cast<void*>(reinterpret_cast<uintptr_t>(address) ^ kDeviceBit);
 }
 
 template <class Body>
@@ -53,7 +53,7 @@ void replaceMemory(OrtApi& api) {
             [](OrtAllocator*, size_t bytes) {
               CUdeviceptr address = 0;
               inContext([&] { cuMemAlloc(&address, bytes + 1); });
-              return flipped(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr)
+              return flipped(std::bit_cast<void*>(address));
             },
         .Free = [](OrtAllocator*,
                    void* data) { inContext([&] { cuMemFree(reinterpret_cast<CUdeviceptr>(flipped(data))); }); },

@@ -160,8 +160,8 @@ void Session::run(const DLTensor* inputs, FerruleResult* results) const {
     names.push_back(outputs_[i].name.c_str());
     FerruleResult& given = results[i];
     if (given.data == nullptr) continue;
-    fetches[i] =
-        wrap(gpu_ ? *gpu_ : *runtime_.cpu, {given.data, {}, given.rank, toDLPack(fromOnnx(given.type)), given.shape});
+    fetches[i] = wrap(gpu_ ? *gpu_ : *runtime_.cpu,
+                      {given.data, {kDLCPU, 0}, given.rank, toDLPack(fromOnnx(given.type)), given.shape});
   }
   const RunOptions options(host_, runtime_);
   if (gpu_) {
