@@ -19,6 +19,7 @@ import ferrule
 
 FOLDER = Path(__file__).parents[1] / ".dev/models"
 PROFILED_RUNS = 5
+HAS_OUR_NODES = re.compile("R-CNN|RT-DETR|Deformable")
 
 # Each runs in a new process, with the model's path and the inputs' as its arguments.
 PEAK = """import sys, numpy
@@ -77,18 +78,20 @@ def replaced_seconds(path: Path, inputs: dict[str, Any]) -> float:
     return sum(map(min, times.values())) * 1e-6
 
 
+def own_seconds(engine: Path, inputs: dict[str, Any]) -> float:
+    """Ferrule's time in its own nodes, by `ferrule bench`."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["ferrule", "bench", str(engine), "--json", "--runs", str(PROFILED_RUNS)]
+        for name, array in inputs.items():
+            np.save(f"{folder}/{name}.npy", array)
+            command += ["--input", f"{name}={folder}/{name}.npy"]
+        steps = json.loads(subprocess.check_output(command))["steps"]
+    return float(sum(step["milliseconds"] for step in steps if step["kind"] == "operator")) * 1e-3
+
+
 def main(rounds: int, only: str) -> None:
     subprocess.run([sys.executable, Path(__file__).with_name("zoo.py"), FOLDER], check=True)
-    print_header(
-        "Model",
-        "Input",
-        "Ferrule",
-        "ONNX Runtime",
-        "Ratio",
-        "Its time in our nodes",
-        "Of that, saved",
-        "Peak memory, MiB",
-    )
+    print_header("Model", "Input", "Ferrule", "ONNX Runtime", "Ratio", "In our nodes", "Saved there", "Peak MiB")
     for case in sorted(FOLDER.glob("[!.]*/*.npz")):
         if not re.search(only, case.parent.name):
             continue
@@ -99,13 +102,16 @@ def main(rounds: int, only: str) -> None:
             own, peer = race(
                 {"ours": partial(ours, engine, inputs), "theirs": partial(theirs, model, inputs)}, rounds
             ).values()
+            replaced = replaced_seconds(model, inputs) if HAS_OUR_NODES.search(case.parent.name) else 0
+            taken = own_seconds(engine, inputs) if replaced else 0
             memory = (
                 f"{in_new_process(OUR_PEAK, engine, case)[1]:.0f} and {in_new_process(THEIR_PEAK, model, case)[1]:.0f}"
             )
         require(
             all(np.allclose(a, b, 1e-3, 1e-3) for a, b in zip(own.result, peer.result, strict=True)), case.parent.name
         )
-        replaced = replaced_seconds(model, inputs)
-        saving = [duration(replaced), f"{(peer.seconds - own.seconds) / replaced:.0%}"] if replaced else ["", ""]
+        saving = (
+            [f"{duration(taken)} and {duration(replaced)}", f"{1 - taken / replaced:.0%}"] if replaced else ["", ""]
+        )
         times = duration(own.seconds), duration(peer.seconds), f"{peer.seconds / own.seconds:.2f}×"
         print_row([case.parent.name, case.stem, *times, *saving, memory])
