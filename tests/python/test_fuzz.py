@@ -107,9 +107,9 @@ def fuzz(target, folder, limit):
         f"-artifact_prefix={folder}/",
         limit,
     )
-    report = run(
-        ROOT / "build/asan/bin/ferrule_fuzzer", f"--target={target}", corpus, *flags, env=options, errors="replace"
-    )
+    # A direct child starts with this process's peak memory, which libFuzzer would take for its own.
+    fuzzer = "timeout", "900", ROOT / "build/asan/bin/ferrule_fuzzer"
+    report = run(*fuzzer, f"--target={target}", corpus, *flags, env=options, errors="replace")
     assert int(re.search(r"new_units_added: +(\d+)", report.stderr)[1]) > 0, "the fuzzer sees no coverage"
 
 
