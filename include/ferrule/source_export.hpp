@@ -1,6 +1,7 @@
 /// Turns an engine into freestanding sources: see docs/bare-metal.md. Link `Ferrule::builder`. Failures throw `Error`.
 #pragma once
 
+#include <ferrule/engine.hpp>
 #include <ferrule/export.hpp>
 
 #include <cstddef>
@@ -18,6 +19,10 @@ struct ExportOptions {
   std::string name = {};
   /// The name of one of the engine's targets. By default the first freestanding one, or else the first.
   std::string target = {};
+  /// Its plugins and its registry give the operators, whose kernels and formulas are exported.
+  RuntimeOptions runtime = {};
+  /// Whether to export the kernels and formulas in the file instead, which are then compiled.
+  bool allowCode = false;
 };
 
 struct ExportReport {
@@ -37,7 +42,7 @@ struct ExportReport {
 };
 
 /// Writes nothing if a node cannot be exported, the result exceeds the target's flash or RAM, or it would replace a
-/// file that is no export. The sources hold the file's own kernels, so trust them as far as you trust the file.
+/// file that is no export.
 FERRULE_API ExportReport exportSources(const std::filesystem::path& engine, const std::filesystem::path& folder,
                                        const ExportOptions& options = {});
 

@@ -49,14 +49,31 @@ def build(
     return remember_settings(built, plugins, threads, onnxruntime)
 
 
-def export(engine: _core.Engine | Path | bytes, folder: Path, *, name: str = "", target: str = "") -> dict[str, Any]:
-    """Turns an engine into freestanding sources, and gives what `ferrule export --json` reports."""
+def export(
+    engine: _core.Engine | Path | bytes,
+    folder: Path,
+    *,
+    name: str = "",
+    target: str = "",
+    plugins: Plugins = None,
+    allow_code: bool = False,
+) -> dict[str, Any]:
+    """Turns an engine into freestanding sources, and gives what `ferrule export --json` reports.
+
+    The kernels are those of the registered operators and of `plugins`; with `allow_code`, those in the file. For an
+    Engine, both are by default as it was built or loaded.
+    """
     import json
 
     from ferrule import _builder
 
+    paths = paths_of(plugins)
+    if isinstance(engine, _core.Engine):
+        settings = vars(engine)["_settings"]
+        paths, allow_code = paths or settings["plugins"], allow_code or settings["allow_code"]
     source = bytes(engine) if isinstance(engine, _core.Engine) else source_of(engine, "an engine")
-    report: dict[str, Any] = json.loads(_builder.export_sources(source, folder, name, target))
+    runtime = runtime_options(paths, None)
+    report: dict[str, Any] = json.loads(_builder.export_sources(source, folder, name, target, runtime, allow_code))
     return report
 
 

@@ -52,9 +52,10 @@ NB_MODULE(_builder, module) {
   bindTargets(module);
   module.def("build", buildEngine);
   module.def("export_sources", [](nb::handle engine, const std::filesystem::path& folder, const std::string& name,
-                                  const std::string& target) {
-    return withSource(engine,
-                      [&](const auto& source) { return toJson(exportSources(source, folder, {name, target})); });
+                                  const std::string& target, const RuntimeOptions& runtime, bool allowCode) {
+    return withSource(engine, [&](const auto& source) {
+      return toJson(exportSources(source, folder, {name, target, runtime, allowCode}));
+    });
   });
   module.def("survey", [](int format, const std::string& scheme, bool measure) {
     return withoutGil([&] { return transport::survey(static_cast<transport::SurveyFormat>(format), scheme, measure); });

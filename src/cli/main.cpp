@@ -61,9 +61,13 @@ void addPath(CLI::App& app, const char* name, std::filesystem::path& path, const
       ->required(required);
 }
 
-void addRuntimeOptions(CLI::App& app, RuntimeOptions& options) {
+void addPluginOption(CLI::App& app, RuntimeOptions& options) {
   addRepeated(app, "--plugin", "LIB", "A plugin library; may be repeated",
               [&options](const std::string& path) { options.plugins.emplace_back(path); });
+}
+
+void addRuntimeOptions(CLI::App& app, RuntimeOptions& options) {
+  addPluginOption(app, options);
   app.add_option("--threads", options.threads, "CPU threads (default: every core)")->check(CLI::Range(1, 1024));
   addPath(app, "--onnxruntime", options.onnxruntime, "Another ONNX Runtime library than the packaged one");
 }
@@ -153,6 +157,8 @@ int runCommand(int argc, char** argv) {
   exporting.add_option("--name", exported.name, "What its files and functions start with (default: model)");
   exporting.add_option("--target", exported.target,
                        "Which of the engine's targets (default: the first freestanding one)");
+  addPluginOption(exporting, exported.runtime);
+  exporting.add_flag("--allow-code", exported.allowCode, "Trust the kernels in the engine, and export those");
 
   std::string target;
   bool detect = false;

@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/processor.hpp"
 #include "engine/bound_delegate.hpp"
+#include "engine/plugin_lookup.hpp"
 
 namespace ferrule::detail {
 namespace {
@@ -56,20 +57,6 @@ class Binder {
     return a.plugin == b.plugin && a.on_device == b.on_device && a.kernels == b.kernels && a.fields == b.fields;
   }
 
-  CreatorHandle require(const format::PluginT& plugin, CreatorKind kind, const std::string& user,
-                        bool fileHasKernels = false) const {
-    if (CreatorHandle found = registry_.findCreator(plugin.name, plugin.version, plugin.name_space, kind)) return found;
-    const auto& libraries = file_.description().libraries;
-    const bool isEmbedded = std::ranges::find(libraries, plugin.library, &format::LibraryT::name) != libraries.end();
-    const bool isInFile = isEmbedded || (fileHasKernels && plugin.library.empty());
-    fail(isInFile ? ErrorCode::kCodeNotAllowed : ErrorCode::kNotFound, "{} needs {}\n  {}", user,
-         registry_.explainMiss(plugin.name, plugin.version, plugin.name_space, kind, plugin.library),
-         isInFile ? fmt::format("the file holds {}; if you trust the file, pass --allow-code (allow_code=True)",
-                                isEmbedded ? "that library" : "its kernels")
-         : plugin.library.empty() ? "it came from no library: the program must define it"
-                                  : "pass the library with --plugin (plugins=[...])");
-  }
-
   std::vector<Tensor> constantsOf(const format::NodeT& node) const {
     std::vector<Tensor> constants;
     const auto isConstant = [&](int32_t value) {
@@ -104,7 +91,8 @@ class Binder {
     const bool needsCreator = code == nullptr || !standsAlone;
     CreatorHandle& creator = creators_[node.plugin];
     if (needsCreator && !creator)
-      creator = require(plugin, CreatorKind::kOperator, fmt::format("node {:?}", node.name), standsAlone);
+      creator = requireCreator(registry_, file_, plugin, CreatorKind::kOperator, fmt::format("node {:?}", node.name),
+                               standsAlone);
     try {
       auto& cache = caches_[node.on_device ? 1 : 0];
       if (!cache) cache.emplace(node.on_device ? device_ : transport::hostDevice());
@@ -167,9 +155,9 @@ class Binder {
                            .alone = target_.steps.size() == 1 ? 1 : 0,
                            .runtime = runtime.empty() ? nullptr : runtime.c_str(),
                            .device = kHost};
-    return std::make_shared<BoundDelegate>(require(*stored.delegate, CreatorKind::kDelegate, "a part of the model"),
-                                           part, std::move(guests), file_.bytes().owner,
-                                           stored.on_device ? device_ : transport::hostDevice());
+    return std::make_shared<BoundDelegate>(
+        requireCreator(registry_, file_, *stored.delegate, CreatorKind::kDelegate, "a part of the model"), part,
+        std::move(guests), file_.bytes().owner, stored.on_device ? device_ : transport::hostDevice());
   }
 
   const EngineFile& file_;

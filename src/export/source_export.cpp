@@ -8,7 +8,9 @@
 
 #include "codegen/c_text.hpp"
 #include "core/fail.hpp"
+#include "engine/loaded_engine.hpp"
 #include "export/model_sources.hpp"
+#include "export/registered_code.hpp"
 
 namespace ferrule {
 namespace {
@@ -84,7 +86,9 @@ ExportReport exportFile(const EngineFile& file, const fs::path& folder, const Ex
   if (name != cIdentifier(name))
     fail(ErrorCode::kInvalidArgument,
          "the name must be a letter and up to 63 letters, digits and underscores, not {:?}", name);
-  const format::TargetT& stored = chooseTarget(file.description(), options.target);
+  const format::TargetT& chosen = chooseTarget(file.description(), options.target);
+  const format::TargetT stored =
+      options.allowCode ? chosen : withRegisteredCode(file, chosen, *makeRegistry(options.runtime));
   const Target whole = Target::exactly(configFromJson(stored.config));
   const Target target = whole.kind() == "cpu" ? whole : whole.host().value_or("cpu");
   const ProcessorTarget processor(target.config());

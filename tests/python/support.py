@@ -3,6 +3,7 @@ import json
 import mmap
 import os
 import shutil
+import struct
 import subprocess
 import tempfile
 import warnings
@@ -87,6 +88,13 @@ def run(*command, status=0, env=None, **options):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def with_right_checksum(data):
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+    xxh3.restype, xxh3.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64]
+    data = bytes(data)
+    return data[:56] + struct.pack("<Q", xxh3(data[64:], len(data) - 64, xxh3(data, 56, 0))) + data[64:]
 
 
 def steps_in(engine):

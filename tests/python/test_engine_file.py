@@ -1,25 +1,16 @@
-import ctypes
 import os
 import resource
-import struct
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
-from support import PLAIN, PLAIN_V2, ZOO, build, floats, model, run
+from support import PLAIN, PLAIN_V2, ZOO, build, floats, model, run, with_right_checksum
 
 import ferrule
 
 ADD_BIAS = "(float[N] x) => (float[N] y) { y = c.AddBias(x) }"
-
-
-def with_right_checksum(data):
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
-    xxh3.restype, xxh3.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64]
-    data = bytes(data)
-    return data[:56] + struct.pack("<Q", xxh3(data[64:], len(data) - 64, xxh3(data, 56, 0))) + data[64:]
 
 
 def test_a_missing_plugin_says_what_was_wanted_and_what_is_there(tmp_path):

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import ROOT, build, by_onnxruntime, floats, model, program, run
+from support import PLAIN, ROOT, ZOO, build, by_onnxruntime, floats, model, program, run, with_right_checksum
 
 import ferrule
 
@@ -27,7 +27,7 @@ def digits(tmp_path_factory):
 
 def export(engine, folder, **options):
     engine.save(folder / "e.fer")
-    return ferrule.export(folder / "e.fer", folder / "out", **options)
+    return ferrule.export(folder / "e.fer", folder / "out", plugins=[PLAIN, ZOO], **options)
 
 
 def compiled(engine, folder):
@@ -175,6 +175,22 @@ def test_what_cannot_be_exported_is_named_and_nothing_is_written(graph, target, 
         export(build(graph, target=target), tmp_path)
     assert [message for message in messages if message not in str(raised.value)] == []
     assert not (tmp_path / "out").exists()
+
+
+def test_the_files_own_kernels_are_exported_only_with_allow_code(tmp_path):
+    engine = build("(float[2] x) => (float[2] y) { y = c.AddBias(x) }", target="c")
+    (tmp_path / "e.fer").write_bytes(
+        with_right_checksum(bytes(engine).replace(b"KERNEL addBias(", b"KERNEL\taddBias("))
+    )
+
+    def has_the_files_kernel(*options):
+        run("ferrule", "export", "e.fer", "-o", "out", *options, cwd=tmp_path)
+        return "KERNEL\taddBias(" in (tmp_path / "out/model_kernels0.cpp").read_text()
+
+    assert "--plugin" in run("ferrule", "export", "e.fer", "-o", "out", cwd=tmp_path, status=1).stderr
+    assert not has_the_files_kernel("--plugin", PLAIN)
+    assert has_the_files_kernel("--allow-code")
+    assert ferrule.export(engine, tmp_path / "out")["files"], "an engine remembers its plugins"
 
 
 def test_it_replaces_an_earlier_export_and_nothing_else(tmp_path):

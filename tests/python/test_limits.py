@@ -12,8 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from support import ZOO, model, run
-from test_engine_file import with_right_checksum
+from support import ZOO, model, run, with_right_checksum
 
 import ferrule
 
