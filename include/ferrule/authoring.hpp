@@ -38,6 +38,7 @@ struct OperatorCheck {
   size_t cases = 0;
   std::vector<std::string> runs;      ///< Each device and tactic that ran a case.
   std::vector<std::string> problems;  ///< The first of each kind on each of those.
+  std::vector<std::string> untried;   ///< Each kind of device and each tactic that this machine lacks, and why.
 };
 
 /// Runs each operator of the library on every device and tactic.

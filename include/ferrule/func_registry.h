@@ -31,6 +31,7 @@ typedef enum {
   kTvmErrorFunctionNameNotFound = 256,
   kTvmErrorFunctionIndexInvalid = 257,
   kTvmErrorFunctionRegistryFull = 258,
+  kTvmErrorRegistryFull = kTvmErrorFunctionRegistryFull,  ///< Its name in TVM's reference.
   kTvmErrorFunctionAlreadyDefined = 259,
   kTvmErrorBufferTooSmall = 260
 } tvm_crt_error_t;

@@ -17,7 +17,8 @@ class FERRULE_API SharedObject {
   /// The file that is at `path` now, even where an earlier one of that path is still mapped.
   static SharedObject fromFile(const std::filesystem::path& path);
   static SharedObject fromMemory(std::span<const std::byte> image);
-  /// A vendor's library, found as the dynamic loader finds it. It is never unmapped: drivers keep threads.
+  /// A vendor's library: the one in the folder $FERRULE_DRIVERS, or else the one that the dynamic loader finds. It is
+  /// never unmapped: drivers keep threads.
   static SharedObject driver(const std::string& name);
 
   /// Null where the library lacks the symbol.

@@ -128,7 +128,8 @@ FERRULE_API bool isZeroCopySupport(const std::string& uri, const std::string& pl
 FERRULE_API void declareBackendHandlesScheme(const std::string& backendName, const std::string& scheme);
 FERRULE_API std::optional<std::string> getBackendForUri(const std::string& transportUri);
 
-/// Declares a path in both directions. Memory is shared only along declared paths.
+/// Declares a path in both directions. Memory is shared only along declared paths. Each back end's declaration stands
+/// beside those of others for the same schemes.
 FERRULE_API void declareSchemeInterop(const std::string& backendName, const std::string& sourceScheme,
                                       const std::string& targetScheme, bool requiresSameDevice);
 /// Pairs of a target URI and a back end's name.

@@ -11,6 +11,9 @@ def main() -> None:
     libraries = [os.environ.get("FERRULE_PLUGINS", "")]
     _installed.for_each_library(libraries.append)
     os.environ["FERRULE_PLUGINS"] = ":".join(libraries)
+    # conda's Python looks for libraries in its environment first, and so finds drivers that the command would not.
+    if os.path.isdir(os.path.join(sys.base_prefix, "conda-meta")):
+        os.environ.setdefault("FERRULE_DRIVERS", os.path.join(sys.base_prefix, "lib"))
     os.execv(program, ["ferrule", *sys.argv[1:]])
 
 

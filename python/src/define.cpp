@@ -3,6 +3,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
 #include <ferrule/authoring.hpp>
+#include <ferrule/log.hpp>
 #include <ferrule/registry.hpp>
 #include <ferrule/status.hpp>
 
@@ -211,7 +212,10 @@ void bindDefinitions(nb::module_& module) {
   module.def("register_operator", registerOperator);
   module.def("check_operator", [](const std::array<std::string, 3>& names, const std::string& cases) {
     return withoutGil([&] {
-      return checkOperator(PluginRegistry::global().findCreator(names[1], names[2], names[0]), {cases}).problems;
+      const OperatorCheck done =
+          checkOperator(PluginRegistry::global().findCreator(names[1], names[2], names[0]), {cases});
+      for (const std::string& each : done.untried) log(LogLevel::kWarning, done.name + ": not tried: " + each);
+      return done.problems;
     });
   });
 }

@@ -23,6 +23,11 @@ constexpr const char* kProviderHint =
     "\n  ONNX Runtime's CUDA provider could run its nodes: install onnxruntime-gpu, or name its library with "
     "--onnxruntime";
 
+/// Whether ONNX Runtime defines the domain's operators, so that no plugin is missing.
+bool isRuntimesDomain(const std::string& domain) {
+  return domain.starts_with("com.microsoft") || domain.starts_with("com.ms.") || domain.starts_with("ai.onnx.");
+}
+
 class Builder {
  public:
   Builder(pb::ModelProto proto, const ModelPath& path, const BuildOptions& options, Progress& progress)
@@ -136,7 +141,8 @@ class Builder {
     if (!stages) stages = partition(graph, analysis, host, host);
 
     std::map<std::string, int> onCpu;
-    std::map<std::string, std::string> refused;  // The first node of each type.
+    std::set<std::string> refusedTypes;
+    std::vector<std::string> refused;  // The first node of each type.
     for (const Stage& stage : stages.value()) {
       for (const pb::NodeProto* node : stage.nodes) {
         const Match& match = analysis.matches.at(node->name());
@@ -146,13 +152,14 @@ class Builder {
           fail(ErrorCode::kNotFound, "{}, or for the CPU", explain(*node, match, target.main().name()));
         const bool isRefused =
             !runsOn(match, main) && (!options_.fallback || (isDelegated && (!delegate_ || target.isFreestanding())));
-        if (isRefused && !refused.contains(node->op_type()))
-          refused[node->op_type()] = explain(*node, match, target.main().name());
+        const bool followsFromAnother = match.lacksTypes && !refused.empty();
+        if (isRefused && !followsFromAnother && refusedTypes.insert(node->op_type()).second)
+          refused.push_back(explain(*node, match, target.main().name()));
         if (!stage.onDevice || (!isDelegated && !runsOn(match, main))) ++onCpu[node->op_type()];
       }
     }
     if (!refused.empty()) {
-      fail(ErrorCode::kNotFound, "{}\n  {}", fmt::join(refused | std::views::values, "\n  "),
+      fail(ErrorCode::kNotFound, "{}\n  {}", fmt::join(refused, "\n  "),
            !options_.fallback        ? "fallback is off, so nothing else may run it"
            : target.isFreestanding() ? "a freestanding target has no delegate, and runs portable kernels alone"
                                      : "no delegate is registered either");
@@ -169,7 +176,8 @@ class Builder {
 
   std::string explain(const pb::NodeProto& node, const Match& match, const std::string& target) const {
     if (!match.definition)
-      return whyNotTaken(node, match, *registry_) + (match.hasCreator || match.isStandard ? "" : kPluginHint);
+      return whyNotTaken(node, match, *registry_) +
+             (match.hasCreator || match.isStandard || isRuntimesDomain(node.domain()) ? "" : kPluginHint);
     return labelOf(node.name(), domainOf(node.domain()), node.op_type()) + " has no tactic for " + target;
   }
 

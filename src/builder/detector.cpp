@@ -8,6 +8,7 @@
 
 #include "builder/proto.hpp"
 #include "core/fail.hpp"
+#include "core/words.hpp"
 
 namespace ferrule::onnx {
 namespace {
@@ -38,9 +39,8 @@ pb::ValueInfoProto takeOut(pb::GraphProto& graph, Infos& infos, const std::strin
                          ? infos.begin()
                          : std::ranges::find(infos, name, [](const auto& each) { return each.name(); });
   if (found == infos.end()) {
-    std::string names;
-    for (const auto& each : infos) names += (names.empty() ? "\"" : ", \"") + each.name() + "\"";
-    fail(ErrorCode::kInvalidArgument, "the model has no {} {:?}; it has {}", role, name, names);
+    fail(ErrorCode::kInvalidArgument, "the model has no {} {:?}; it has {}", role, name,
+         listedNames(infos, &pb::ValueInfoProto::name));
   }
   pb::ValueInfoProto info = *graph.add_value_info() = *found;
   infos.erase(found);

@@ -1,6 +1,8 @@
 #include "builder/functions.hpp"
 
+#include <onnx/defs/attr_proto_util.h>
 #include <onnx/inliner/inliner.h>
+#include <onnx/version_converter/convert.h>
 
 #include <algorithm>
 #include <array>
@@ -80,6 +82,44 @@ Expansion expansionOf(const Nodes& nodes, const LocalFunctions& functions,
   return total;
 }
 
+/// Rewrites a function, whose attributes are bound, in the model's version of ONNX's own domain. libonnx's inliner
+/// would do that only where it knows the types of the call's tensors.
+void convertOpset(pb::FunctionProto& function, const pb::ModelProto& model, const std::string& name) {
+  const auto own = std::ranges::find_if(*function.mutable_opset_import(),
+                                        [](const auto& each) { return domainOf(each.domain()).empty(); });
+  const std::optional<int64_t> wanted = opsetOf(model, "");
+  if (own == function.opset_import().end() || !wanted || *wanted == own->version()) return;
+  pb::ModelProto body;
+  body.set_ir_version(model.ir_version());
+  *body.mutable_opset_import() = function.opset_import();
+  *body.mutable_graph()->mutable_node() = function.node();
+  bool differs = false;
+  forEachNode(*body.mutable_graph(), [&](const pb::NodeProto& node) {
+    differs |= domainOf(node.domain()).empty() && schemaOf(node, body) != schemaOf(node, model);
+  });
+  const int64_t given = own->version();
+  own->set_version(*wanted);
+  if (!differs) return;
+  for (const std::string& input : function.input()) body.mutable_graph()->add_input()->set_name(input);
+  for (const std::string& output : function.output()) body.mutable_graph()->add_output()->set_name(output);
+  try {
+    body = pb::version_conversion::ConvertVersion(body, static_cast<int>(*wanted));
+  } catch (const std::runtime_error& error) {
+    const std::string_view cause = error.what();
+    const size_t start = cause.find("failed: ");
+    fail(ErrorCode::kInvalidModel, "its function {} has opset {}, which cannot be converted to the model's {}: {}",
+         name, given, *wanted, start != std::string_view::npos ? cause.substr(start + 8) : cause);
+  }
+  function.clear_node();
+  for (const pb::TensorProto& tensor : body.graph().initializer()) {
+    pb::NodeProto& constant = *function.add_node();
+    constant.set_op_type("Constant");
+    constant.add_output(tensor.name());
+    *constant.add_attribute() = pb::MakeAttribute("value", tensor);
+  }
+  function.mutable_node()->MergeFrom(body.graph().node());
+}
+
 /// libonnx's inliner forgets the defaults of a function's attributes. So each call gets a copy of its function, as an
 /// overload of its own, in which every reference to an attribute is resolved.
 class AttributeBinder {
@@ -106,6 +146,7 @@ class AttributeBinder {
       bind(node, depth + 1);
     });
     body.mutable_node()->Swap(copy.mutable_node());
+    convertOpset(copy, model_, qualifiedName(function->domain(), function->name()));
   }
 
  private:

@@ -6,6 +6,7 @@
 
 #include "builder/functions.hpp"
 #include "core/fail.hpp"
+#include "core/words.hpp"
 
 namespace ferrule::detail {
 namespace {
@@ -121,9 +122,8 @@ void applyShapeRanges(pb::GraphProto& graph, const std::map<std::string, ShapeRa
     auto& inputs = *graph.mutable_input();
     const auto input = std::ranges::find(inputs, name, [](const auto& each) { return each.name(); });
     if (input == inputs.end()) {
-      std::string names;
-      for (const auto& each : inputs) names += (names.empty() ? "\"" : ", \"") + each.name() + "\"";
-      fail(ErrorCode::kInvalidArgument, "a shape is given for {:?}, which is no input; the inputs are {}", name, names);
+      fail(ErrorCode::kInvalidArgument, "a shape is given for {:?}, which is no input; the inputs are {}", name,
+           listedNames(inputs, &pb::ValueInfoProto::name));
     }
     const auto& [least, typical, most] = range;
     const std::vector<int64_t> declared = dimsOf(input->type()).value_or(std::vector<int64_t>(typical.size(), -1));

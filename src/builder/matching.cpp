@@ -138,9 +138,8 @@ class Analyzer final : public pb::ISchemaRegistry {
     match.definition.reset();
     try {
       // Another's type may be assumed, since the delegate checks it; a standard node is safer left to the delegate.
-      if (match.isStandard && std::ranges::any_of(match.signature, hasUnknownType)) {
-        fail(ErrorCode::kInvalidModel, "the type of one of its inputs is not known");
-      }
+      match.lacksTypes = match.isStandard && std::ranges::any_of(match.signature, hasUnknownType);
+      if (match.lacksTypes) fail(ErrorCode::kInvalidModel, "the type of one of its inputs is not known");
       Definition definition = match.instance->define(match.signature);
       if (candidate.outputCount > std::ssize(definition.plan.outputs)) {
         fail(ErrorCode::kInvalidModel, "it has {} outputs, but the node lists {}", definition.plan.outputs.size(),

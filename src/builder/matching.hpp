@@ -37,6 +37,7 @@ struct Match {
   std::string refusal;                   ///< Why none does.
   bool isStandard = false;               ///< Whether ONNX defines the node's type.
   bool hasCreator = false;
+  bool lacksTypes = false;  ///< Whether it was refused only since an input's type is not known.
   std::vector<InputSignature> signature;
   /// As the model declares them; then, if the caller gave ranges, at the most and at the typical shapes.
   std::vector<KnownInputs> cases;

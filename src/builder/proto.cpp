@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "core/fail.hpp"
@@ -12,6 +13,22 @@
 #include "engine/engine_file.hpp"
 
 namespace ferrule::detail {
+
+namespace {
+
+/// ONNX lets a domain be imported several times, and binds a node to the highest of the versions.
+void keepHighestVersions(google::protobuf::RepeatedPtrField<pb::OperatorSetIdProto>& imports) {
+  google::protobuf::RepeatedPtrField<pb::OperatorSetIdProto> given;
+  imports.Swap(&given);
+  std::unordered_map<std::string, pb::OperatorSetIdProto*> byDomain;
+  for (const pb::OperatorSetIdProto& opset : given) {
+    pb::OperatorSetIdProto*& kept = byDomain[domainOf(opset.domain())];
+    if (kept == nullptr) *(kept = imports.Add()) = opset;
+    kept->set_version(std::max(kept->version(), opset.version()));
+  }
+}
+
+}  // namespace
 
 void requireMessageSize(uint64_t bytes) {
   if (bytes <= INT_MAX) return;
@@ -37,6 +54,8 @@ pb::ModelProto parseModel(ByteView bytes) {
   if (!model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !model.has_graph())
     fail(ErrorCode::kInvalidModel, "it is no ONNX model, it is damaged, or it has graphs more than {} deep",
          kDeepestGraph);
+  keepHighestVersions(*model.mutable_opset_import());
+  for (pb::FunctionProto& function : *model.mutable_functions()) keepHighestVersions(*function.mutable_opset_import());
   return model;
 }
 

@@ -35,7 +35,17 @@ fs::path resolveBeside(const fs::path& model, const fs::path& location) {
   fail(ErrorCode::kInvalidModel, "{:?} leads outside the model's folder", location.native());
 }
 
-/// `wanted` is the tensor's size, where Ferrule knows its type.
+/// The bytes of a tensor whose type Ferrule lacks, where ONNX gives that type a size.
+std::optional<uint64_t> foreignSizeOf(const pb::TensorProto& proto) {
+  const std::string type = pb::TensorProto::DataType_Name(proto.data_type());
+  const size_t digits = type.find_first_of("123456789");
+  if (digits == std::string::npos || proto.dims_size() > FERRULE_MAX_RANK) return std::nullopt;
+  const uint64_t bits = std::stoi(type.substr(digits));  // As in FLOAT8E5M2, INT4 and COMPLEX64.
+  const uint64_t count = byteSizeOf(DataType::kUInt8, Shape(std::span(proto.dims().data(), proto.dims_size())));
+  return count / 8 * bits + (count % 8 * bits + 7) / 8;
+}
+
+/// `wanted` is the tensor's size, where that is known.
 Blob readExternalData(const pb::TensorProto& proto, const ModelPath& path, std::optional<uint64_t> wanted) try {
   if (!path) fail(ErrorCode::kInvalidModel, "only a model that is given by its path can have any");
   std::string location;
@@ -44,7 +54,8 @@ Blob readExternalData(const pb::TensorProto& proto, const ModelPath& path, std::
   for (const auto& entry : proto.external_data()) {
     if (entry.key() == "location") location = entry.value();
     if (entry.key() == "offset") offset = parseSize(entry);
-    if (entry.key() == "length") length = parseSize(entry);
+    // Writers that do not know the length give 0.
+    if (entry.key() == "length" && parseSize(entry) != 0) length = parseSize(entry);
   }
   const InputFile file(resolveBeside(*path, location));
   if (wanted && length && *wanted != *length)
@@ -115,7 +126,8 @@ Tensor readTensorProto(const pb::TensorProto& proto, const ModelPath& path) {
 void inlineExternalData(pb::TensorProto& proto, const ModelPath& path) {
   if (proto.data_location() != pb::TensorProto::EXTERNAL) return;
   const Tensor known = readTensorProto(proto, path);
-  const Blob bytes = known ? Blob{known.owner(), known.byteSize()} : readExternalData(proto, path, std::nullopt);
+  const Blob bytes =
+      known ? Blob{known.owner(), known.byteSize()} : readExternalData(proto, path, foreignSizeOf(proto));
   proto.set_raw_data(textOf(bytes.view()));
   proto.clear_external_data();
   proto.clear_data_location();

@@ -12,12 +12,16 @@
 #include "check/guarded_run.hpp"
 #include "core/fail.hpp"
 #include "core/numbers.hpp"
+#include "core/words.hpp"
+#include "transport/endpoints.hpp"
 
 namespace ferrule {
 namespace {
 
 using namespace detail;
 using Devices = std::vector<std::shared_ptr<transport::Device>>;
+
+constexpr std::array kSchemes{"cpu", "opencl", "cuda"};
 
 /// As a float the first is NaN, which shows in whatever reads it; the second is 48.6, which adding to it changes.
 constexpr std::array kFills{std::byte{0xFF}, std::byte{0x42}};
@@ -95,6 +99,10 @@ class Checker {
       report_.problems.emplace_back(
           "no case gave a number on these devices, only refusals, faults or NaN; if that is right, give it cases of "
           "its own");
+    for (const auto& [tactic, needs] : unrun_) {
+      if (!run_.contains(tactic))
+        report_.untried.push_back(fmt::format("tactic {}: it needs {}", tactic, listed(needs)));
+    }
     return std::move(report_);
   }
 
@@ -125,9 +133,11 @@ class Checker {
     const Definition definition = instance->define(signature);
     plan_ = &definition.plan;
     instance->prepare(plan_->inputs.size());
+    if (options_.devices.empty()) noteUntried(definition);
     for (const auto& device : devices_) {
       for (const size_t tactic : definition.tacticsFor(Machine::of(device->info()))) {
         const std::string& name = plan_->tactics[tactic].name;
+        run_.insert(name);
         attempt(fmt::format("on {} with tactic {}", device->info().uri, name), [&] {
           checkTactic(std::make_shared<BoundOperator>(report_.name, instance, signature, name, *device));
         });
@@ -135,6 +145,26 @@ class Checker {
     }
     if (reference_ && reference_->fault.empty() && report_.problems.empty())
       attempt("in a saved engine", [&] { checkSaved(); });
+  }
+
+  void noteUntried(const Definition& definition) {
+    const std::map<std::string, std::string> absent = transport::getAbsentSchemes();
+    for (const std::string scheme : kSchemes) {
+      if (!transport::getTransportsForScheme(scheme).empty()) continue;
+      const auto isForIt = [&](const format::TacticT& tactic) {
+        return tactic.scheme.empty() || tactic.scheme == scheme;
+      };
+      const auto isOnIt = [&](const std::string& uri) { return uri.starts_with(scheme + ":"); };
+      if (std::ranges::none_of(definition.plan.tactics, isForIt) ||
+          (!definition.uris.empty() && std::ranges::none_of(definition.uris, isOnIt)))
+        continue;
+      const std::string line =
+          scheme + "://: " + (absent.contains(scheme) ? absent.at(scheme) : whyNoTransport(scheme));
+      if (std::ranges::count(report_.untried, line) == 0) report_.untried.push_back(line);
+    }
+    for (const format::TacticT& tactic : definition.plan.tactics) {
+      if (!tactic.needs.empty()) unrun_[tactic.name] = tactic.needs;
+    }
   }
 
   void checkTactic(const std::shared_ptr<const BoundOperator>& op) {
@@ -228,6 +258,8 @@ class Checker {
   OperatorCheck report_;
   std::set<std::pair<std::string, std::string>> complaints_;
 
+  std::set<std::string> run_;                              ///< The tactics that some device took.
+  std::map<std::string, std::vector<std::string>> unrun_;  ///< Those that a device might not, with their needs.
   const CheckCase* case_ = nullptr;
   const Plan* plan_ = nullptr;
   std::string where_;
@@ -241,7 +273,7 @@ std::vector<OperatorCheck> checkAll(const PluginRegistry& registry, const std::v
   auto cases = options.cases.empty() ? decltype(readCases({}, {}))() : readCases(options.cases, creators);
   Devices devices;
   std::ranges::transform(options.devices, std::back_inserter(devices), transport::openTarget);
-  for (const char* scheme : {"cpu", "opencl", "cuda"}) {
+  for (const char* scheme : kSchemes) {
     if (!options.devices.empty()) break;
     for (const auto& device : transport::getTransportsForScheme(scheme))
       devices.push_back(transport::openTarget(device.uri));

@@ -55,12 +55,18 @@ void check(const std::filesystem::path& library, CheckOptions options, bool asJs
   };
   const std::vector<OperatorCheck> reports = checkPlugin(library, options);
   Json all = Json::array();
-  for (const auto& [name, version, cases, runs, problems] : reports) {
-    all.push_back({{"operator", name}, {"version", version}, {"cases", cases}, {"runs", runs}, {"problems", problems}});
+  for (const auto& [name, version, cases, runs, problems, untried] : reports) {
+    all.push_back({{"operator", name},
+                   {"version", version},
+                   {"cases", cases},
+                   {"runs", runs},
+                   {"problems", problems},
+                   {"untried", untried}});
     if (asJson) continue;
     fmt::println("{} version {}: {}", name, version,
                  problems.empty() ? fmt::format("ok, in {} cases {}", cases, fmt::join(runs, ", ")) : "FAILED");
     for (const std::string& problem : problems) fmt::println("  {}", problem);
+    for (const std::string& each : untried) fmt::println("  not tried: {}", each);
   }
   if (asJson) printJson(all);
   const auto failed =

@@ -10,6 +10,7 @@
 #include "core/fail.hpp"
 #include "core/files.hpp"
 #include "core/numbers.hpp"
+#include "io/formats.hpp"
 
 namespace ferrule::cli {
 namespace {
@@ -44,15 +45,17 @@ std::string firstValues(const Tensor& tensor) {
 }  // namespace
 
 Tensor readInput(const fs::path& path, const TensorSpec& spec) {
-  Tensor tensor = path.extension() == ".pb" ? onnx::readTensor(path) : readTensor(path);
+  if (detail::extensionOf(path) == ".pb") return onnx::readTensor(path);
+  Tensor tensor = readTensor(path);
   const Shape& shape = tensor.shape();
-  const bool isImage = path.extension() != ".pb" && path.extension() != ".npy" && shape.size() == 4 && shape[0] == 1;
+  const bool isImage = !detail::isNpy(detail::InputFile(path));
   if (!isImage || !spec.shape || spec.shape->size() != 3) return tensor;
   return {tensor.data(), tensor.type(), {shape[1], shape[2], shape[3]}, kHost, tensor.owner()};
 }
 
 Engine openEngine(const RunCommand& command, const std::map<std::string, ShapeRange>& shapes) {
-  if (isEngineFile(command.file) || command.file.extension() == ".fer") return load(command.file, command.options);
+  if (isEngineFile(command.file) || detail::extensionOf(command.file) == ".fer")
+    return load(command.file, command.options);
   const std::string& device = command.options.device;
   return ferrule::build(
       command.file,

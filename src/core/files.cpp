@@ -133,6 +133,12 @@ void makeFolders(const fs::path& path) {
   if (error) failOnFile("make the folder", path, error.value());
 }
 
+std::string extensionOf(const fs::path& path) {
+  std::string extension = path.extension();
+  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return extension;
+}
+
 fs::path libraryFolder() {
   return fs::path(kOwnPath != nullptr ? kOwnPath : "").parent_path();
 }

@@ -91,6 +91,9 @@ inline void writeFileAtomically(const std::filesystem::path& path, std::initiali
 /// Makes the folder, and those above it that are missing.
 FERRULE_API void makeFolders(const std::filesystem::path& path);
 
+/// In lower case, as ".pb".
+FERRULE_API std::string extensionOf(const std::filesystem::path& path);
+
 /// Where this library is.
 FERRULE_API std::filesystem::path libraryFolder();
 

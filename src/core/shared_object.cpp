@@ -87,7 +87,10 @@ SharedObject SharedObject::fromMemory(std::span<const std::byte> image) {
 }
 
 SharedObject SharedObject::driver(const std::string& name) {
-  return {name, RTLD_NODELETE};
+  const char* folder = std::getenv("FERRULE_DRIVERS");
+  const fs::path there = fs::path(folder != nullptr ? folder : "") / name;
+  std::error_code absent;
+  return {there.is_absolute() && fs::exists(there, absent) ? there.string() : name, RTLD_NODELETE};
 }
 
 void* SharedObject::find(const char* symbol) const noexcept {

@@ -5,6 +5,7 @@
 
 #include "core/exit.hpp"
 #include "core/fail.hpp"
+#include "core/words.hpp"
 #include "engine/loaded_engine.hpp"
 
 namespace ferrule {
@@ -16,12 +17,10 @@ using detail::recording;
 size_t indexOf(const detail::LoadedEngine& engine, const std::vector<TensorSpec>& specs, std::string_view name) {
   const auto found = std::ranges::find(specs, name, &TensorSpec::name);
   if (found != specs.end()) return found - specs.begin();
-  std::string names;
-  for (const TensorSpec& spec : specs) names += fmt::format("{}{:?}", names.empty() ? "" : ", ", spec.name);
   const char* role = &specs == &engine.inputs ? "input" : "output";
   return recording(&engine.registry, [&]() -> size_t {
     fail(ErrorCode::kInvalidArgument, "the engine has no {} {:?}; it has {}", role, name,
-         names.empty() ? "none" : names);
+         detail::listedNames(specs, &TensorSpec::name));
   });
 }
 

@@ -8,7 +8,9 @@
 
 #include "core/fail.hpp"
 #include "core/processor.hpp"
+#include "core/words.hpp"
 #include "engine/machine.hpp"
+#include "transport/endpoints.hpp"
 
 namespace ferrule::detail {
 namespace {
@@ -63,7 +65,7 @@ const format::TargetT* bestFor(const format::EngineT& description, const Transpo
     if (devices.empty()) {
       const auto reasons = transport::getAbsentSchemes();
       held += fmt::format(", and there is no {} device ({})", scheme,
-                          reasons.contains(scheme) ? reasons.at(scheme) : "no such transport is loaded");
+                          reasons.contains(scheme) ? reasons.at(scheme) : whyNoTransport(scheme));
     } else if (const auto lacking = shortfall(*target, devices[0]); !lacking.empty()) {
       held += fmt::format(", which needs {}", fmt::join(lacking, ", "));
     }
@@ -74,7 +76,7 @@ const format::TargetT* bestFor(const format::EngineT& description, const Transpo
     present.push_back(kind.empty() ? device.uri : fmt::format("{} ({})", device.uri, kind));
   }
   fail(ErrorCode::kDevice, "none of its targets runs on {}{}\n  this machine has {}",
-       wanted.empty() ? "this machine" : wanted, held, fmt::join(present, ", "));
+       wanted.empty() ? "this machine" : wanted, held, listed(present));
 }
 
 }  // namespace

@@ -10,4 +10,8 @@ Tensor decodeNpy(const Blob& file);
 Tensor decodeJpeg(ByteView file);
 Tensor decodePng(ByteView file);
 
+inline bool isNpy(const InputFile& file) {
+  return textOf(file.readStart(8).view()).starts_with("\x93NUMPY");
+}
+
 }  // namespace ferrule::detail

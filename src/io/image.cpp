@@ -22,6 +22,7 @@ namespace {
 constexpr int64_t kMostPixels = int64_t{1} << 28;
 /// Each scan of a progressive JPEG costs a pass over the image, and may take a few bytes.
 constexpr int kMostScans = 500;
+constexpr std::string_view kExifHeader("Exif\0\0", 6);
 
 int orientationIn(ByteView bytes) {
   const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(
@@ -30,7 +31,7 @@ int orientationIn(ByteView bytes) {
   return entry != nullptr && entry->size >= 2 ? exif_get_short(entry->data, exif_data_get_byte_order(exif.get())) : 1;
 }
 
-/// Turns an image as the EXIF block in `bytes`, if there is one, says.
+/// Turns an image as an EXIF block says.
 Tensor upright(const Tensor& image, ByteView bytes) {
   const int orientation = orientationIn(bytes);
   if (orientation < 2 || orientation > 8) return image;
@@ -152,6 +153,7 @@ Tensor decodeJpeg(ByteView file) {
     jpeg_create_decompress(&reader);
     reader.progress = &reader.monitor;
     jpeg_mem_src(&reader, reinterpret_cast<const unsigned char*>(file.data()), file.size());
+    jpeg_save_markers(&reader, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&reader, TRUE);
   });
   const Tensor image = allocateImage(reader.image_height, reader.image_width);
@@ -170,7 +172,12 @@ Tensor decodeJpeg(ByteView file) {
         row[i] = (inks[i / 3 * 4 + i % 3] * inks[i / 3 * 4 + 3] + 127) / 255;
     }
   });
-  return upright(image, file);
+  // XMP is in such a segment too.
+  for (const jpeg_marker_struct* marker = reader.marker_list; marker != nullptr; marker = marker->next) {
+    const ByteView segment = std::as_bytes(std::span(marker->data, marker->data_length));
+    if (textOf(segment).starts_with(kExifHeader)) return upright(image, segment);
+  }
+  return image;
 }
 
 Tensor decodePng(ByteView file) {
@@ -198,7 +205,7 @@ Tensor decodePng(ByteView file) {
   png_uint_32 size = 0;
   png_bytep exif = nullptr;
   if (png_get_eXIf_1(png, reader.info, &size, &exif) == 0) return image;
-  return upright(image, bytesOf(std::string("Exif\0\0", 6).append(reinterpret_cast<const char*>(exif), size)));
+  return upright(image, bytesOf(std::string(kExifHeader).append(reinterpret_cast<const char*>(exif), size)));
 }
 
 }  // namespace ferrule::detail

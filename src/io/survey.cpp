@@ -9,6 +9,8 @@
 #include <set>
 
 #include "core/fail.hpp"
+#include "core/words.hpp"
+#include "transport/endpoints.hpp"
 
 namespace ferrule::transport {
 namespace {
@@ -88,8 +90,8 @@ Json describeMachine(const std::string& scheme, bool measure) {
   std::map<std::string, std::string> absent = getAbsentSchemes();
   std::erase_if(absent, [&](const auto& each) { return !scheme.empty() && each.first != scheme; });
   if (shown.empty() && absent.empty()) {
-    detail::fail(ErrorCode::kDevice, "there is no scheme {:?}; this machine has {}", scheme,
-                 fmt::join(getAvailableSchemes(), ", "));
+    detail::fail(ErrorCode::kDevice, "{}; this machine has {}", detail::whyNoTransport(scheme.empty() ? "cpu" : scheme),
+                 detail::listed(getAvailableSchemes()));
   }
   Json devices = Json::array();
   std::set<std::string> done;

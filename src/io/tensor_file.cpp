@@ -9,7 +9,7 @@ Tensor readTensor(const std::filesystem::path& path) {
   const detail::InputFile file(path);
   const std::string start(detail::textOf(file.readStart(8).view()));
   try {
-    if (start.starts_with("\x93NUMPY")) return detail::decodeNpy(file.readAll());
+    if (detail::isNpy(file)) return detail::decodeNpy(file.readAll());
     if (start.starts_with("\xFF\xD8\xFF")) return detail::decodeJpeg(file.readAll().view());
     if (start.starts_with("\x89PNG")) return detail::decodePng(file.readAll().view());
     if (start.starts_with("PK\3\4"))

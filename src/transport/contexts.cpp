@@ -90,7 +90,8 @@ std::shared_ptr<Device> openDevice(DLDevice device) {
     }
   }
   detail::failToFindDevice(
-      "of DLPack type " + std::to_string(device.device_type) + ", number " + std::to_string(device.device_id), asked);
+      "of DLPack type " + std::to_string(device.device_type) + ", number " + std::to_string(device.device_id),
+      asked != nullptr ? asked->absence() : detail::whyNoTransport(""));
 }
 
 std::shared_ptr<Device> openTarget(const std::string& uri) {

@@ -1,4 +1,5 @@
 /// What plugins and back ends have declared about URIs and schemes.
+#include <ferrule/log.hpp>
 #include <ferrule/registry.hpp>
 
 #include <algorithm>
@@ -12,18 +13,14 @@ namespace ferrule {
 namespace transport {
 namespace {
 
-struct Interop {
-  std::string backend;
-  bool requiresSameDevice = false;
-};
-
 /// Apart from the table of schemes, because the installed transports declare while that is being made.
 struct Declarations {
   detail::ForkSafe<std::mutex> mutex;
   /// By id, kind and URI. "SCHEME://*" sorts before that scheme's numbered devices, which thus override it.
   std::map<std::tuple<std::string, PluginKind, std::string>, PluginSupport> support;
   std::map<std::string, std::string> backends;
-  std::map<std::pair<std::string, std::string>, Interop> interop;
+  /// For two schemes, each back end that joins them, and whether it needs one physical device.
+  std::map<std::pair<std::string, std::string>, std::map<std::string, bool>> interop;
 };
 
 Declarations& declarations() {
@@ -92,8 +89,11 @@ bool isZeroCopySupport(const std::string& uri, const std::string& pluginId) {
 }
 
 void declareBackendHandlesScheme(const std::string& backendName, const std::string& scheme) {
-  const std::scoped_lock lock(declarations().mutex);
-  declarations().backends[scheme] = backendName;
+  std::unique_lock lock(declarations().mutex);
+  const std::string earlier = std::exchange(declarations().backends[scheme], backendName);
+  lock.unlock();
+  if (!earlier.empty() && earlier != backendName)
+    log(LogLevel::kWarning, fmt::format("{} replaces {} as the back end of {}://", backendName, earlier, scheme));
 }
 
 std::optional<std::string> getBackendForUri(const std::string& transportUri) {
@@ -107,7 +107,7 @@ std::optional<std::string> getBackendForUri(const std::string& transportUri) {
 void declareSchemeInterop(const std::string& backendName, const std::string& sourceScheme,
                           const std::string& targetScheme, bool requiresSameDevice) {
   const std::scoped_lock lock(declarations().mutex);
-  declarations().interop[std::minmax(sourceScheme, targetScheme)] = {backendName, requiresSameDevice};
+  declarations().interop[std::minmax(sourceScheme, targetScheme)][backendName] = requiresSameDevice;
 }
 
 std::vector<std::pair<std::string, std::string>> getInteropPaths(const std::string& sourceUri) {
@@ -115,22 +115,25 @@ std::vector<std::pair<std::string, std::string>> getInteropPaths(const std::stri
   const detail::Endpoint* source = detail::findEndpoint(sourceUri);
   if (source == nullptr) return paths;
   for (const TransportInfo& target : getAllTransports()) {
-    if (const auto backend = detail::interopBackend(source->info, target)) paths.emplace_back(target.uri, *backend);
+    for (std::string& backend : detail::interopBackends(source->info, target))
+      paths.emplace_back(target.uri, std::move(backend));
   }
   return paths;
 }
 
 }  // namespace transport
 
-std::optional<std::string> detail::interopBackend(const transport::TransportInfo& a,
-                                                  const transport::TransportInfo& b) {
+std::vector<std::string> detail::interopBackends(const transport::TransportInfo& a, const transport::TransportInfo& b) {
+  std::vector<std::string> backends;
   std::unique_lock lock(transport::declarations().mutex);
   const auto found = transport::declarations().interop.find(std::minmax(a.scheme, b.scheme));
-  if (a.uri == b.uri || found == transport::declarations().interop.end()) return std::nullopt;
-  const transport::Interop interop = found->second;
+  if (a.uri == b.uri || found == transport::declarations().interop.end()) return backends;
+  const std::map<std::string, bool> declared = found->second;
   lock.unlock();
-  if (interop.requiresSameDevice && !transport::isSamePhysicalDevice(a.uri, b.uri)) return std::nullopt;
-  return interop.backend;
+  for (const auto& [backend, requiresSameDevice] : declared) {
+    if (!requiresSameDevice || transport::isSamePhysicalDevice(a.uri, b.uri)) backends.push_back(backend);
+  }
+  return backends;
 }
 
 }  // namespace ferrule

@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/files.hpp"
+#include "core/words.hpp"
 #include "transport/endpoints.hpp"
 
 namespace ferrule {
@@ -111,15 +112,21 @@ Endpoint* findEndpoint(const std::string& uri) {
 
 Endpoint& requireEndpoint(const std::string& uri) {
   if (Endpoint* endpoint = findEndpoint(uri)) return *endpoint;
-  failToFindDevice('"' + uri + '"', findScheme(transport::getUriScheme(uri).value_or("")));
+  const std::optional<std::string> name = transport::getUriScheme(uri);
+  const Scheme* scheme = findScheme(name.value_or(""));
+  failToFindDevice('"' + uri + '"', scheme != nullptr ? scheme->absence() : name ? whyNoTransport(*name) : "");
 }
 
-void failToFindDevice(const std::string& wanted, const Scheme* scheme) {
-  std::string present;
-  for (const auto& info : transport::getAllTransports()) present += (present.empty() ? "" : ", ") + info.uri;
-  const std::string reason = scheme != nullptr && !scheme->absence().empty() ? " (" + scheme->absence() + ")" : "";
-  fail(ErrorCode::kDevice, "there is no device {}{}; this machine has {}", wanted, reason,
-       present.empty() ? "none" : present);
+std::string whyNoTransport(const std::string& scheme) {
+  const std::string which = scheme.empty() ? "it" : fmt::format("the scheme {:?}", scheme);
+  return fmt::format("there is no transport for {} in {}", which, (libraryFolder() / "ferrule/transports").string());
+}
+
+void failToFindDevice(const std::string& wanted, const std::string& reason) {
+  std::vector<std::string> present;
+  for (const auto& info : transport::getAllTransports()) present.push_back(info.uri);
+  fail(ErrorCode::kDevice, "there is no device {}{}; this machine has {}", wanted,
+       reason.empty() ? "" : " (" + reason + ")", listed(present));
 }
 
 }  // namespace detail
@@ -167,9 +174,7 @@ std::vector<TransportInfo> getTransportsForScheme(const std::string& scheme, con
   if (source == nullptr) return found;
   const auto targets = targetInteropScheme.empty() ? found : getTransportsForScheme(targetInteropScheme);
   for (const Endpoint& each : source->endpoints()) {
-    const auto isLinked = [&](const TransportInfo& target) {
-      return detail::interopBackend(each.info, target).has_value();
-    };
+    const auto isLinked = [&](const TransportInfo& target) { return detail::hasInterop(each.info, target); };
     if (targetInteropScheme.empty() || std::ranges::any_of(targets, isLinked)) found.push_back(each.info);
   }
   return found;
@@ -189,7 +194,7 @@ std::optional<std::string> getUriScheme(const std::string& transportUri) {
 
 TransportPlugin& getTransportPlugin(const std::string& scheme) {
   const Scheme* found = detail::findScheme(scheme);
-  if (found == nullptr) detail::fail(ErrorCode::kDevice, "there is no transport for the scheme {:?}", scheme);
+  if (found == nullptr) detail::fail(ErrorCode::kDevice, "{}", detail::whyNoTransport(scheme));
   return found->plugin();
 }
 

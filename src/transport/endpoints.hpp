@@ -57,9 +57,16 @@ Scheme* findScheme(const std::string& name);
 
 Endpoint* findEndpoint(const std::string& uri);
 Endpoint& requireEndpoint(const std::string& uri);
-[[noreturn]] void failToFindDevice(const std::string& wanted, const Scheme* scheme);
+[[noreturn]] void failToFindDevice(const std::string& wanted, const std::string& reason);
 
-/// The name of the back end that links two devices, if one does.
-std::optional<std::string> interopBackend(const transport::TransportInfo& a, const transport::TransportInfo& b);
+/// The names of the back ends that link two devices.
+std::vector<std::string> interopBackends(const transport::TransportInfo& a, const transport::TransportInfo& b);
+
+inline bool hasInterop(const transport::TransportInfo& a, const transport::TransportInfo& b) {
+  return !interopBackends(a, b).empty();
+}
+
+/// For a message about a scheme that has no transport, or with "" about a kind of device that none serves.
+FERRULE_API std::string whyNoTransport(const std::string& scheme);
 
 }  // namespace ferrule::detail

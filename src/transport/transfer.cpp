@@ -125,7 +125,7 @@ Tensor shareTensor(const Tensor& from, Device& device, std::string& whyNot) {
 
   const Device& host = transport::hostDevice();
   whyNot = "no interop path leads there";
-  if (!source->isHost() && &device != &host && interopBackend(source->info(), device.info())) {
+  if (!source->isHost() && &device != &host && hasInterop(source->info(), device.info())) {
     const Tensor whole = from.tracked();
     const auto shared = tryToShare(device, std::static_pointer_cast<Memory>(whole.owner()), whyNot);
     if (shared) return from.movedTo(shared, offsetInMemory(whole));
@@ -134,7 +134,7 @@ Tensor shareTensor(const Tensor& from, Device& device, std::string& whyNot) {
     if (device.isHost()) whyNot = "the host cannot address that memory";
     return {};
   }
-  if (&device != &host && !interopBackend(host.info(), device.info()) && !interopBackend(source->info(), device.info()))
+  if (&device != &host && !hasInterop(host.info(), device.info()) && !hasInterop(source->info(), device.info()))
     return {};
   const auto shared = &device == &host ? hostSpanOf(from) : tryToShare(device, hostSpanOf(from), whyNot);
   return shared ? from.movedTo(shared, -reachOf(from).first) : Tensor();

@@ -48,6 +48,8 @@ std::string randomName(std::mt19937& random) {
   return name;
 }
 
+static_assert(kTvmErrorRegistryFull == 258 && kTvmErrorFunctionRegistryFull == 258);
+
 TEST(FuncRegistry, ReadsATableThatTvmGenerated) {
   EXPECT_EQ(TVMFuncRegistry_GetNumFuncs(&kGenerated), 3);
   EXPECT_STREQ(TVMFuncRegistry_Get0thFunctionName(&kGenerated), "tvmgen_default_add");

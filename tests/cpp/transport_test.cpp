@@ -107,6 +107,12 @@ TEST(Identity, PathsFollowTheCardsAndNotTheirNumbers) {
   EXPECT_EQ(getTransportsForScheme(cuda, vulkan).size(), 2U);
   declareSchemeInterop("Bridge", cuda, vulkan, false);
   EXPECT_EQ(getInteropPaths(cuda + "://2").size(), 2U);
+
+  declareSchemeInterop("Tunnel", vulkan, cuda, true);
+  EXPECT_THAT(getInteropPaths(cuda + "://0"),
+              UnorderedElementsAre(Pair(vulkan + "://0", "Bridge"), Pair(vulkan + "://1", "Bridge"),
+                                   Pair(vulkan + "://1", "Tunnel")));
+  EXPECT_EQ(getInteropPaths(cuda + "://2").size(), 2U) << "a stricter back end takes no path away";
 }
 
 TEST(Transports, ABrokenDriverRemovesOnlyItsScheme) {

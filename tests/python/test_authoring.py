@@ -117,6 +117,11 @@ def test_check_catches_each_planted_fault_and_no_other():
         ({"inputs": [{"shape": [2], "type": "int64"}]}, "must be float32, but is int64"),
         ({"inputs": [{"values": [[1], [2, 3]]}]}, "case 1 of cases.json: its lists of values differ in length"),
         ({"input": []}, 'the key "input" is none of'),
+        ({"op": 3}, '"op" must be an operator\'s name, not 3'),
+        ({"inputs": [{"type": "int64"}]}, 'it lacks "shape", a list of integers'),
+        ({"inputs": [{"values": ["a"]}]}, 'each of its values must be a number, not "a"'),
+        ({"inputs": [{"shape": [1], "range": [1]}]}, '"range" must be two numbers, not [1]'),
+        ({"fields": {"a": None}}, "a field must be a number, a string or a list of numbers, not null"),
         ({"op": "None"}, 'no such operator as "None"; it has planted::'),
     ],
 )
@@ -124,6 +129,14 @@ def test_check_runs_the_authors_cases(case, message, tmp_path):
     (tmp_path / "cases.json").write_text(json.dumps([{"op": "planted::None", **case}]), "utf-8-sig")
     done = run("ferrule", "check", PLANTED, "--cases", "cases.json", "--device", "host", status=1, cwd=tmp_path)
     assert message in done.stdout + done.stderr
+
+
+def test_check_says_which_devices_it_could_not_try_and_why(tmp_path):
+    for driver in "libOpenCL.so.1", "libcuda.so.1":
+        (tmp_path / driver).write_text("no library")
+    said = run("ferrule", "check", BUILD / "lib/libscale.so", env={"FERRULE_DRIVERS": str(tmp_path)}).stdout
+    assert f"not tried: opencl://: {tmp_path}/libOpenCL.so.1" in said
+    assert f"not tried: cuda://: {tmp_path}/libcuda.so.1" in said
 
 
 @pytest.mark.long

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import cv2
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image, ImageOps
-from support import PLAIN, ZOO, floats, model, run
+from support import BUILD, PLAIN, ZOO, floats, model, run
 
 import ferrule
 
@@ -176,7 +177,7 @@ def test_every_path_may_have_spaces_and_accents(name, tmp_path):
         ("run", engine, "--plugin", plugin, "--input", f"x={folder}/x.npy", "--output", folder),
         ("inspect", engine),
         ("plugins", plugin),
-        ("export", engine, "-o", folder),
+        ("export", engine, "-o", folder, "--plugin", plugin),
     ):
         assert json.loads(run("ferrule", *command, "--json", env={"TMPDIR": str(folder)}).stdout)
     assert np.load(folder / "y.npy").tolist() == [12, 23]
@@ -199,6 +200,16 @@ def test_scalars_and_onnx_tensors():
     assert read_back("s.npy", "float").tolist() == 3
     onnx.save_tensor(onnx.helper.make_tensor("t", onnx.TensorProto.INT8, [2], [-1, 2]), "t.pb")
     assert read_back("t.pb", "int8[N]").tolist() == [-1, 2]
+
+
+def test_an_extension_may_be_in_capitals():
+    onnx.save_tensor(onnx.numpy_helper.from_array(np.float32([1, 2])), "X.PB", format="protobuf")
+    assert read_back("X.PB", "float[N]").tolist() == [1, 2]
+    with open("X.NPY", "wb") as file:
+        np.save(file, PIXELS[None])
+    onnx.save(model("(uint8[H, W, 3] x) => (uint8[H, W, 3] y) { y = Identity(x) }"), "hw3.onnx")
+    refusal = run("ferrule", "run", "hw3.onnx", "--input", "x=X.NPY", status=1).stderr
+    assert "must have the shape" in refusal, "only an image loses its batch axis"
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P", "1"])
@@ -241,6 +252,33 @@ def test_a_photograph_is_turned_upright(orientation, name):
     exif[0x0112] = orientation
     Image.fromarray(PIXELS).save(name, exif=exif, progressive=orientation % 2)
     np.testing.assert_array_equal(read_back(name)[0], ImageOps.exif_transpose(Image.open(name)))
+
+
+@pytest.mark.parametrize(
+    ("marker", "body"), [(0xFE, b"a comment"), (0xE1, b"http://ns.adobe.com/xap/1.0/\0<x/>"), (0xE2, b"MPF\0")]
+)
+def test_a_jpeg_is_turned_upright_whatever_comes_before_its_exif(marker, body):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(PIXELS).save("clean.jpg", exif=exif)
+    data = Path("clean.jpg").read_bytes()
+    Path("i.jpg").write_bytes(data[:2] + bytes([0xFF, marker, 0, len(body) + 2]) + body + data[2:])
+    np.testing.assert_array_equal(read_back("i.jpg")[0], ImageOps.exif_transpose(Image.open("clean.jpg")))
+
+
+def test_a_missing_transport_names_the_folder_that_was_searched():
+    for command in ("transports", "metal"), ("run", "m.onnx", "--device", "metal://0"):
+        assert f'no transport for the scheme "metal" in {BUILD}/lib/ferrule/transports' in (
+            run("ferrule", *command, status=1).stderr
+        )
+
+
+def test_the_command_takes_its_drivers_from_where_conda_s_python_does(tmp_path):
+    (tmp_path / "conda-meta").mkdir()
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libcuda.so.1").symlink_to(BUILD / "lib/tests/fake_cuda/libcuda.so.1")
+    launch = f"import sys, ferrule.__main__ as m; sys.base_prefix = {str(tmp_path)!r}; m.main()"
+    assert '"cuda://0"' in run(sys.executable, "-c", launch, "transports", "cuda", "--json").stdout
 
 
 @pytest.mark.parametrize("name", ["i.jpg", "i.png", "x.npy"])

@@ -28,6 +28,48 @@ def test_weights_are_stored_once_for_all_targets_and_come_from_external_data(tmp
     np.testing.assert_allclose(ferrule.load(engine, device=device).run(inputs)["y"], expected, rtol=1e-4, atol=1e-2)
 
 
+@pytest.mark.parametrize("kind", [onnx.TensorProto.INT8, onnx.TensorProto.INT4])
+def test_external_data_of_length_0_is_as_long_as_its_tensor(tmp_path, kind):
+    proto = model("(float s) => (float[2] y) { y = DequantizeLinear(w, s) }", opset=21)
+    weights = proto.graph.initializer.add(name="w", data_type=kind, dims=[2], data_location=onnx.TensorProto.EXTERNAL)
+    for key, value in ("location", "w.bin"), ("offset", "1"), ("length", "0"):
+        weights.external_data.add(key=key, value=value)
+    (tmp_path / "w.bin").write_bytes(bytes([9, 0x21, 3, 9, 9]))
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+    wanted = [33, 3] if kind == onnx.TensorProto.INT8 else [1, 2]
+    assert ferrule.build(tmp_path / "m.onnx").run({"s": 1.0})["y"].tolist() == wanted
+
+
+@pytest.mark.parametrize("imports", ['"": 11, "": 13', '"": 13, "": 11', '"ai.onnx": 11, "": 13'])
+def test_a_domain_that_is_imported_twice_has_its_highest_version(imports):
+    text = f"<ir_version: 8, opset_import: [{imports}]> g (float[1, 2, 2] x) => (float[1, 2, 2] y) {{ y = Softmax(x) }}"
+    y = ferrule.build(onnx.parser.parse_model(text)).run({"x": np.zeros((1, 2, 2), np.float32)})["y"]
+    assert y.ravel().tolist() == [0.5] * 4, "before opset 13, Softmax spans all four"
+
+
+@pytest.mark.parametrize(
+    ("opset", "body", "wanted"),
+    [
+        (17, "b = Relu(a)", [[0, -2], [-3, 0]]),
+        (17, "b = ReduceMax<axes = [1]>(a)", [[-2], [-3]]),
+        (10, "b = Clip<min = 0.0, max = 2.5>(a)", [[0, -2], [-2.5, 0]]),
+        (11, "b = local.Inner(a)", [[-2, 2]]),
+    ],
+)
+def test_a_function_may_have_an_older_opset_than_its_model(opset, body, wanted):
+    functions = f"""<domain: "local", opset_import: ["": {opset}, "local": 1]> F(a) => (b) {{ {body} }}
+        <domain: "local", opset_import: ["": 11]> Inner(a) => (b) {{ b = ReduceSum<axes = [0]>(a) }}"""
+    proto = model("(float[2, 2] x) => (float[A, B] y) { t = Identity(x)  u = local.F(t)  y = Neg(u) }", 18, functions)
+    assert ferrule.build(proto).run({"x": np.float32([[-1, 2], [3, -4]])})["y"].tolist() == wanted
+
+
+def test_a_function_whose_opset_cannot_be_converted_is_named():
+    function = '<domain: "local", opset_import: ["": 18]> F(a) => (b) { b = Mish(a) }'
+    with pytest.raises(ferrule.InvalidModelError, match="its function local::F has opset 18, which cannot") as raised:
+        ferrule.build(model("(float[2] x) => (float[2] y) { y = local.F(x) }", 13, function))
+    assert "Assertion" not in str(raised.value)
+
+
 def save_with_location(path, location):
     proto = large_model()
     onnx.save(proto, path.parent.parent / "m.onnx", save_as_external_data=True, location="weights.bin")

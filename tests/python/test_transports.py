@@ -137,7 +137,7 @@ def test_the_command_shows_devices_plugins_paths_and_absences(vulkan, tmp_path):
         assert expected in text
     assert "opencl is absent: no OpenCL driver offers a device" in text
     assert '"shm://" -> "vulkan://0";' in run("ferrule", "transports", "--dot").stdout
-    assert 'no scheme "tpu"; this machine has cpu' in run("ferrule", "transports", "tpu", status=1).stderr
+    assert "transports; this machine has cpu" in run("ferrule", "transports", "tpu", status=1).stderr
 
 
 def test_measuring_tells_which_paths_share():
