@@ -6,6 +6,7 @@ import contextvars
 import dataclasses
 import enum
 import math
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -64,22 +65,55 @@ def apply(op: Op, *operands: Dim | int) -> Any:
     """A Dim; or an int, where the result is the same at every shape."""
     definition = trace().definition
     result, is_constant = definition.apply(op, [id_of(each) for each in operands])
-    return definition.value_of(result) if is_constant else Dim(result)
+    return definition.value_of(result) if is_constant else Dim(result, _gives_bit(op, *operands))
+
+
+def _is_bit(value: Dim | int) -> bool:
+    return value.is_bit if isinstance(value, Dim) else value in (0, 1)
+
+
+def _gives_bit(op: Op, *operands: Dim | int) -> bool:
+    """Whether the result is sure to be 0 or 1."""
+    a, b = operands[-2:]
+    if op in (Op.MULTIPLY, Op.MIN, Op.MAX, Op.SELECT):
+        return _is_bit(a) and _is_bit(b)
+    if op == Op.SUBTRACT:
+        return not isinstance(a, Dim) and a == 1 and _is_bit(b)
+    if op == Op.MODULO:
+        return not isinstance(b, Dim) and b == 2
+    return op in (Op.EQUAL, Op.LESS)
 
 
 def _binary(op: Op, reflected: bool = False) -> Callable[[Dim, Dim | int], Dim]:
     return lambda own, other: apply(op, other, own) if reflected else apply(op, own, other)
 
 
-class Dim:
-    """An int64 formula of the inputs' shapes, with Python's integer arithmetic. A comparison gives 1 or 0."""
+def _constant(value: Any, role: str, most: int) -> int:
+    if not hasattr(value, "__index__") or not 0 <= value.__index__() <= most:
+        given = "a dimension" if isinstance(value, Dim) else repr(value)
+        raise InvalidArgumentError(f"a dimension's {role} must be an integer from 0 to {most}, not {given}")
+    return int(value.__index__())
 
-    def __init__(self, id: int) -> None:
-        self.id, self.trace = id, trace()
+
+def _masked(value: Dim, mask: int) -> Dim | int:
+    """`value & mask` as arithmetic, since formulas have no operations on bits."""
+    if mask < 0:
+        return value - _masked(value, ~mask)
+    runs = re.finditer("1+", f"{mask:b}"[::-1])
+    return sum((value >> run.start()) % 2 ** len(run[0]) << run.start() for run in runs)
+
+
+class Dim:
+    """An int64 formula of the inputs' shapes. An operator gives what it does for Python's integers, or raises.
+
+    A comparison gives 1 or 0, and `is_bit` says that a formula can have no other value.
+    """
+
+    def __init__(self, id: int, is_bit: bool = False) -> None:
+        self.id, self.is_bit, self.trace = id, is_bit, trace()
 
     __add__ = __radd__ = _binary(Op.ADD)
-    __mul__ = __rmul__ = __and__ = __rand__ = _binary(Op.MULTIPLY)
-    __or__ = __ror__ = _binary(Op.MAX)
+    __mul__ = __rmul__ = _binary(Op.MULTIPLY)
     __sub__, __rsub__ = _binary(Op.SUBTRACT), _binary(Op.SUBTRACT, True)
     __floordiv__, __rfloordiv__ = _binary(Op.FLOOR_DIVIDE), _binary(Op.FLOOR_DIVIDE, True)
     __mod__, __rmod__ = _binary(Op.MODULO), _binary(Op.MODULO, True)
@@ -100,10 +134,49 @@ class Dim:
     def __neg__(self) -> Dim:
         return 0 - self
 
-    def __pow__(self, exponent: int) -> Dim | int:
-        if not isinstance(exponent, int) or not 0 <= exponent < 64:
-            raise InvalidArgumentError(f"a dimension's exponent must be an integer from 0 to 63, not {exponent!r}")
-        return math.prod([self] * exponent)  # type: ignore[call-overload, no-any-return, unused-ignore]
+    def __pos__(self) -> Dim:
+        return self
+
+    def __abs__(self) -> Any:
+        return apply(Op.MAX, self, -self)
+
+    def __divmod__(self, other: Dim | int) -> tuple[Dim, Dim]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: int) -> tuple[Dim, Dim]:
+        return other // self, other % self
+
+    def __pow__(self, exponent: int) -> Any:
+        factors: list[Any] = [self] * _constant(exponent, "exponent", 63)
+        return math.prod(factors)
+
+    def __lshift__(self, count: int) -> Dim:
+        return self * (1 << _constant(count, "shift", 62))
+
+    def __rshift__(self, count: int) -> Dim:
+        return self // (1 << _constant(count, "shift", 62))
+
+    def __and__(self, other: Dim | int) -> Any:
+        id_of(other)  # Refuses what is no integer.
+        for bit, rest in (self, other), (other, self):
+            if _is_bit(bit):
+                return apply(Op.MULTIPLY, bit, rest if _is_bit(rest) else rest % 2)
+        if isinstance(other, Dim):
+            raise InvalidArgumentError("&, | and ^ need a Python integer or a comparison on one side")
+        return _masked(self, other.__index__())
+
+    def __or__(self, other: Dim | int) -> Any:
+        return apply(Op.MAX, self, other) if self.is_bit and _is_bit(other) else self - (self & other) + other
+
+    def __xor__(self, other: Dim | int) -> Any:
+        return self != other if self.is_bit and _is_bit(other) else (self | other) - (self & other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __invert__(self) -> Dim:
+        if self.is_bit:
+            raise InvalidArgumentError("~ of 0 or 1 is never 0; the opposite of a comparison is `1 - comparison`")
+        return -1 - self
 
     def __truediv__(self, other: object) -> Dim:
         raise InvalidArgumentError("dimensions are integers: divide with // or ceil_div")
