@@ -128,6 +128,11 @@ class FERRULE_API Event {
   virtual ~Event() = default;
   Device& device() const { return *device_; }
   virtual void wait() = 0;
+  /// Whether the work up to it is done. It should not block; one that cannot tell otherwise waits.
+  virtual bool isDone() {
+    wait();
+    return true;
+  }
 
  private:
   std::shared_ptr<Device> device_;

@@ -401,6 +401,14 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
   });
 }
 
+CUresult cuEventQuery(CUevent event) {
+  if (kIsIdle) return CUDA_SUCCESS;
+  return inContext([&](Driver& /*state*/) {
+    if (isUnsafeNow()) return breakCapture();
+    return event->stream->done >= event->position ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+  });
+}
+
 CUresult cuEventSynchronize(CUevent event) {
   if (kIsIdle) return CUDA_SUCCESS;
   return inContext(

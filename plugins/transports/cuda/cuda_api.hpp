@@ -28,6 +28,7 @@ struct Api {
   FERRULE_IMPORT(library, cuEventCreate);
   FERRULE_IMPORT(library, cuEventDestroy);
   FERRULE_IMPORT(library, cuEventRecord);
+  FERRULE_IMPORT(library, cuEventQuery);
   FERRULE_IMPORT(library, cuEventSynchronize);
   FERRULE_IMPORT(library, cuExternalMemoryGetMappedBuffer);
   FERRULE_IMPORT(library, cuFuncGetAttribute);

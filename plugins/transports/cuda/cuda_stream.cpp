@@ -24,6 +24,14 @@ class Stream::Event final : public transport::Event {
     check(api().cuEventSynchronize(handle), "cuEventSynchronize");
   }
 
+  bool isDone() override {
+    const ContextScope scope(context_);
+    const OutsideCapture outside;
+    const CUresult status = api().cuEventQuery(handle);
+    if (status != CUDA_ERROR_NOT_READY) check(status, "cuEventQuery");
+    return status == CUDA_SUCCESS;
+  }
+
   CUevent handle = nullptr;
 
  private:

@@ -30,6 +30,7 @@ struct Api {
   FERRULE_IMPORT(library, clEnqueueReadBuffer);
   FERRULE_IMPORT(library, clEnqueueWriteBuffer);
   FERRULE_IMPORT(library, clFinish);
+  FERRULE_IMPORT(library, clGetEventInfo);
   FERRULE_IMPORT(library, clFlush);
   FERRULE_IMPORT(library, clGetCommandQueueInfo);
   FERRULE_IMPORT(library, clGetContextInfo);

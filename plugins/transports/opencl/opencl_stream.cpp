@@ -2,20 +2,47 @@
 
 #include <ferrule/transport.hpp>
 
+#include <mutex>
+#include <optional>
+
 #include "opencl_kernel.hpp"
 
 namespace ferrule::opencl {
 
 using transport::Address;
 
-/// A marker costs as much as a launch, so it is enqueued only when something waits, and then covers all that the queue
-/// has by then.
+/// A marker costs as much as a launch, so it is enqueued only when something waits or asks, and then covers all that
+/// the queue has by then.
 class Stream::QueueEnd final : public transport::Event {
  public:
   QueueEnd(transport::Device& device, Owned<cl_command_queue> owned) : Event(device), queue(std::move(owned)) {}
   void wait() override { check(api().clFinish(queue.get()), "clFinish"); }
 
+  bool isDone() override {
+    const std::scoped_lock lock(mutex_);
+    if (!marker_) {
+      const std::scoped_lock submitting(transport::nativeSubmissionMutex(device().info().uri));
+      cl_event marker = nullptr;
+      check(api().clEnqueueMarkerWithWaitList(queue.get(), 0, nullptr, &marker), "clEnqueueMarkerWithWaitList");
+      marker_.emplace(marker, api().clReleaseEvent);
+      check(api().clFlush(queue.get()), "clFlush");
+    }
+    cl_int status = CL_QUEUED;
+    check(api().clGetEventInfo(marker_->get(), CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, nullptr),
+          "clGetEventInfo");
+    return status <= CL_COMPLETE;  // Work that failed is below that.
+  }
+
+  void moveToEnd() {
+    const std::scoped_lock lock(mutex_);
+    marker_.reset();
+  }
+
   Owned<cl_command_queue> queue;
+
+ private:
+  std::mutex mutex_;
+  std::optional<Owned<cl_event>> marker_;
 };
 
 Stream::Stream(transport::Device& device, Owned<cl_command_queue> queue)
@@ -26,6 +53,7 @@ Stream::Stream(transport::Device& device, Owned<cl_command_queue> queue)
 
 std::shared_ptr<transport::Event> Stream::record() {
   check(api().clFlush(queue_), "clFlush");
+  end_->moveToEnd();
   return end_;
 }
 
