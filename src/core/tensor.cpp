@@ -62,6 +62,7 @@ Tensor::Tensor(const DLTensor& tensor, std::shared_ptr<void> owner)
     : Tensor(tensor.data, fromDLPack(tensor.dtype), Shape({tensor.shape, static_cast<size_t>(tensor.ndim)}),
              tensor.device.device_type == kDLCPU || tensor.device.device_type == kDLCUDAHost ? kHost : tensor.device,
              std::move(owner)) {
+  if (data_ == nullptr && count_ > 0) fail(ErrorCode::kInvalidArgument, "a tensor has elements, but no memory");
   if (usesHandles(device_)) {
     offset_ = tensor.byte_offset;
   } else {

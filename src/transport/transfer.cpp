@@ -64,15 +64,15 @@ Tensor downloadSpan(const Tensor& tensor) {
 void copyOnStream(Device& device, const Tensor& to, const Tensor& from, Stream* given) {
   device.requireUsable();
   const auto lock = lockIfExclusive(device);
-  const bool canWait =
-      given != nullptr && &given->device() == &device && to.memory() != nullptr && from.memory() != nullptr;
-  const std::unique_ptr<Stream> own = canWait ? nullptr : device.createStream(nullptr);
-  Stream& stream = canWait ? *given : *own;
+  const bool usesGiven = given != nullptr && &given->device() == &device;
+  const std::unique_ptr<Stream> own = usesGiven ? nullptr : device.createStream(nullptr);
+  Stream& stream = usesGiven ? *given : *own;
   awaitTensor(from, &stream, false);
   awaitTensor(to, &stream, true);
   const auto reachable = [&](const Tensor& tensor) { return isOn(tensor, device) ? tensor : onHost(tensor); };
   enqueueCopy(stream, reachable(to), reachable(from));
-  if (!canWait) return stream.synchronize();
+  // A plain view has no record in which a later use would find the copy.
+  if (!usesGiven || to.memory() == nullptr || from.memory() == nullptr) return stream.synchronize();
   const auto event = stream.record();
   from.memory()->markUse(event, false);
   to.memory()->markUse(event, true);

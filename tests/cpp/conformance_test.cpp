@@ -109,6 +109,36 @@ TEST_P(Conformance, ForeignMemoryIsReleasedOnceAfterTheWorkOnIt) {
   EXPECT_EQ(valuesOf<uint8_t>(target), pattern(64));
 }
 
+TEST_P(Conformance, ACopyFromAPlainViewFollowsItsStreamsEarlierWork) {
+  const Tensor source = patternOn(uri, 64);
+  const Tensor middle = patternOn(uri, 64, 0);
+  const Tensor target = patternOn(uri, 64, 0);
+  const auto stream = openDevice(uri)->createStream(nullptr);
+  middle.copyFrom(source, stream.get());
+  target.copyFrom(Tensor(middle.dlpack()), stream.get());
+  EXPECT_EQ(valuesOf<uint8_t>(target), pattern(64));
+}
+
+TEST_P(Conformance, AnEventSaysThatItIsDoneOnlyAfterItsWork) {
+  const Tensor source = patternOn(uri, 64);
+  const auto stream = openDevice(uri)->createStream(nullptr);
+  std::vector<uint8_t> read(64);
+  stream->copy({read.data()}, {source.data(), source.byteOffset(), source.onHost()}, read.size());
+  const auto event = stream->record();
+  if (event && !event->isDone()) stream->synchronize();
+  EXPECT_EQ(read, pattern(64));
+  EXPECT_TRUE(!event || event->isDone());
+}
+
+TEST_P(Conformance, RefusesDLPackOfAnotherVersionOrWithoutMemory) {
+  DLManagedTensorVersioned* later = patternOn(uri, 10).exportDLPack();
+  later->version.major = 2;
+  EXPECT_THAT(errorOf(ErrorCode::kInvalidArgument, [&] { Tensor::importDLPack(later); }), HasSubstr("DLPack 2"));
+  DLManagedTensorVersioned* hollow = patternOn(uri, 10).exportDLPack();
+  hollow->dl_tensor.data = nullptr;
+  EXPECT_THAT(errorOf(ErrorCode::kInvalidArgument, [&] { Tensor::importDLPack(hollow); }), HasSubstr("no memory"));
+}
+
 TEST_P(Conformance, GoesOutAndInThroughDLPack) {
   DLManagedTensorVersioned* exported = patternOn(uri, 10).readOnly().exportDLPack();
   EXPECT_TRUE(isSameDevice(exported->dl_tensor.device, openDevice(uri)->info().device));
