@@ -3,14 +3,16 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
+set(host ${PROJECT_SOURCE_DIR}/hosts/pytorch)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/core.cpp src/arrays.cpp src/ctrl_c.cpp
-                    src/exchange.cpp src/numpy_arrays.cpp src/operator.cpp src/registry.cpp src/tensor.cpp src/text.cpp src/transport.cpp)
+                    src/exchange.cpp src/in_flight.cpp src/numpy_arrays.cpp src/operator.cpp src/registry.cpp
+                    src/tensor.cpp src/text.cpp src/torch_tensors.cpp src/transport.cpp)
+target_include_directories(_core PRIVATE ${host})
 target_compile_definitions(_core PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE Ferrule::runtime)
 target_include_directories(_core SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 nanobind_add_module(_builder NB_SUPPRESS_WARNINGS NB_DOMAIN ferrule src/builder.cpp src/define.cpp src/target.cpp src/text.cpp)
 target_link_libraries(_builder PRIVATE Ferrule::builder Ferrule::io)
-set(host ${PROJECT_SOURCE_DIR}/hosts/pytorch)
 nanobind_add_module(_hosts NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN ferrule src/hosts.cpp ${host}/kernel.cpp
                     ${host}/registration.cpp ${host}/shim.cpp)
 target_include_directories(_hosts PRIVATE ${host})

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "storage.hpp"
+
 namespace ferrule::pytorch {
 namespace {
 
@@ -226,6 +228,12 @@ Tensor Kernel::view(TensorObject* tensor, size_t input) const {
   described.data = const_cast<void*>(data);
   described.ndim = static_cast<int32_t>(rank);
   described.dtype = toDLPack(type);
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  if (shim_.storageOffset(tensor, &offset) != 0 || shim_.storageBytes(tensor, &bytes) != 0 ||
+      !liesInStorage(described, offset, bytes)) {
+    refuse(input, "has no memory for its elements: its storage was freed, or is too short");
+  }
   return Tensor(described);
 }
 

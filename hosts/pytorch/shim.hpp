@@ -58,6 +58,8 @@ struct Shim {
   Function<TensorObject*, int64_t*> rank = Symbol{library, "aoti_torch_get_dim"};
   Function<TensorObject*, int64_t**> sizes = Symbol{library, "aoti_torch_get_sizes"};
   Function<TensorObject*, int64_t**> strides = Symbol{library, "aoti_torch_get_strides"};
+  Function<TensorObject*, int64_t*> storageOffset = Symbol{library, "aoti_torch_get_storage_offset"};
+  Function<TensorObject*, int64_t*> storageBytes = Symbol{library, "aoti_torch_get_storage_size"};
   Function<TensorObject*, int32_t*> dtype = Symbol{library, "aoti_torch_get_dtype"};
   Function<TensorObject*, int32_t*> deviceType = Symbol{library, "aoti_torch_get_device_type"};
   Function<TensorObject*, int32_t*> deviceIndex = Symbol{library, "aoti_torch_get_device_index"};

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/string_view.h>
 #include <ferrule/error.hpp>
+#include <ferrule/memory.hpp>
 
 #include <memory>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "bindings.hpp"
 #include "exchange.hpp"
 #include "numpy_arrays.hpp"
+#include "torch_tensors.hpp"
 
 namespace ferrule::python {
 namespace {
@@ -61,41 +63,63 @@ Tensor fromBuffer(nb::handle array, bool writable, DataType asType = DataType::k
   return buffer.readonly != 0 ? tensor.readOnly() : tensor;
 }
 
+/// Takes `managed` over, also where it throws. Absent for a copy, if the array itself must be `writable`.
 template <class Managed>
-Tensor adopt(Managed* managed) {
-  return Tensor(managed->dl_tensor, pythonOwner(managed, [](void* held) {
-                  auto* done = static_cast<Managed*>(held);
-                  if (done->deleter != nullptr) done->deleter(done);
-                }));
+Tensor adopt(Managed* managed, bool writable) {
+  const auto owner = pythonOwner(managed, [](void* held) {
+    auto* done = static_cast<Managed*>(held);
+    if (done->deleter != nullptr) done->deleter(done);
+  });
+  uint64_t flags = 0;
+  if constexpr (requires { managed->version; }) {
+    // Another major version keeps only the deleter in its place.
+    if (managed->version.major != DLPACK_MAJOR_VERSION) {
+      throw Error(ErrorCode::kInvalidArgument, "it is of DLPack " + std::to_string(managed->version.major) + ", not " +
+                                                   std::to_string(DLPACK_MAJOR_VERSION));
+    }
+    flags = managed->flags;
+  }
+  if (writable && (flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0) return {};
+  const Tensor tensor(managed->dl_tensor, owner);
+  return (flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ? tensor.readOnly() : tensor;
 }
 
 template <class Managed>
 Tensor consume(nb::handle capsule, const char* name, const char* usedName, bool writable) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), name));
   if (managed == nullptr) throw nb::python_error();
-  uint64_t flags = 0;
-  if constexpr (requires { managed->flags; }) flags = managed->flags;
-  if (writable && (flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0) return {};
   PyCapsule_SetName(capsule.ptr(), usedName);
-  const Tensor tensor = adopt(managed);
-  return (flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0 ? tensor.readOnly() : tensor;
+  return adopt(managed, writable);
+}
+
+/// False where the array must be asked in Python.
+bool describeLent(nb::handle array, const ArrayType& type, bool writable, void* stream, DLTensor& view) {
+  if (type.exchange->dltensor_from_py_object_no_sync == nullptr) return false;
+  if (type.exchange->dltensor_from_py_object_no_sync(array.ptr(), &view) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  return isReadyOn(*type.exchange, view, stream) && (!type.isTorch || isPlainTorch(array, view, writable));
 }
 
 /// Absent where the array must be asked in Python: to order streams, or for the reason of a refusal.
 Tensor fromExchange(nb::handle array, const ImportOptions& options) {
-  const DLPackExchangeAPI* exchange = exchangeOf(array);
+  const ArrayType type = arrayTypeOf(array);
+  const DLPackExchangeAPI* exchange = type.exchange;
   if (exchange == nullptr) return {};
+  if (DLTensor view{}; type.isTorch && !describeLent(array, type, options.writable, options.stream, view)) return {};
   DLManagedTensorVersioned* managed = nullptr;
   if (exchange->managed_tensor_from_py_object_no_sync(array.ptr(), &managed) != 0) {
     PyErr_Clear();
     return {};
   }
-  Tensor tensor = adopt(managed);
-  return managed->flags == 0 && isReadyOn(*exchange, managed->dl_tensor, options.stream) ? std::move(tensor) : Tensor();
+  Tensor tensor = adopt(managed, options.writable);
+  return tensor && isReadyOn(*exchange, managed->dl_tensor, options.stream) ? std::move(tensor) : Tensor();
 }
 
 Tensor fromDLPackProducer(nb::handle array, const ImportOptions& options) {
-  const nb::object capsule = helper("to_capsule")(array, reinterpret_cast<uintptr_t>(options.stream));
+  const nb::object source = arrayTypeOf(array).isTorch ? shareableTorch(array, options.writable) : nb::borrow(array);
+  const nb::object capsule = helper("to_capsule")(source, reinterpret_cast<uintptr_t>(options.stream));
   if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
     return consume<DLManagedTensor>(capsule, "dltensor", "used_dltensor", options.writable);
   }
@@ -129,6 +153,14 @@ Tensor viewOrConvert(nb::handle array, const ImportOptions& options) {
   return tensor;
 }
 
+/// The deleter of a ferrule.Tensor's memory that is a torch tensor's, by which a write finds that tensor.
+struct TorchLoan {
+  void operator()(void* /*unused*/) const {}
+
+  std::shared_ptr<void> memory;
+  std::shared_ptr<void> lender;
+};
+
 [[noreturn]] void refuse(const ImportOptions& options, const std::string& why) {
   const std::string which =
       options.name.empty() ? std::to_string(options.position) : '"' + std::string(options.name) + '"';
@@ -150,11 +182,30 @@ Tensor toTensor(nb::handle array, const ImportOptions& options) try {
 
 bool describeArray(nb::handle array, bool mustBeWritable, void* stream, DLTensor& view) {
   if (isNumpy(array)) return describePlainNumpy(array, mustBeWritable, view);
-  const DLPackExchangeAPI* exchange = exchangeOf(array);
-  if (exchange == nullptr || exchange->dltensor_from_py_object_no_sync == nullptr) return false;
-  if (exchange->dltensor_from_py_object_no_sync(array.ptr(), &view) == 0) return isReadyOn(*exchange, view, stream);
-  PyErr_Clear();
-  return false;
+  const ArrayType type = arrayTypeOf(array);
+  // A bare DLTensor does not say that it is read-only, which PyTorch's never are.
+  if (type.exchange == nullptr || (mustBeWritable && !type.isTorch)) return false;
+  return describeLent(array, type, mustBeWritable, stream, view);
+}
+
+Tensor toTrackedTensor(nb::handle array) {
+  const Tensor tensor = toTensor(array);
+  if (isNumpy(array) || !arrayTypeOf(array).isTorch) return tensor.tracked();
+  const std::shared_ptr<void> owner(nullptr, TorchLoan{tensor.owner(), ownerOf(array)});
+  return Tensor(tensor.dlpack(), owner).tracked();
+}
+
+void noteWrite(nb::handle array) {
+  if (isNumpy(array)) return;
+  if (isTensor(array)) return noteWrite(*nb::inst_ptr<Tensor>(array));
+  if (arrayTypeOf(array).isTorch) bumpTorchVersion(array);
+}
+
+void noteWrite(const Tensor& tensor) {
+  for (const transport::Memory* memory = tensor.memory(); memory != nullptr; memory = memory->base.get()) {
+    if (const auto* loan = std::get_deleter<TorchLoan>(memory->resources))
+      bumpTorchVersion(static_cast<PyObject*>(loan->lender.get()));
+  }
 }
 
 nb::object toNumpy(const Tensor& tensor) {
@@ -198,7 +249,7 @@ void OutputKind::notice(nb::handle array, const Tensor& tensor) {
   if (isSettled_ || ((isOwn_ || convert_.is_valid() || exchange_ != nullptr) && tensor.onHost())) return;
   if (isNumpy(array) || PyFloat_CheckExact(array.ptr()) || PyLong_CheckExact(array.ptr())) return;
   isSettled_ = !tensor.onHost();
-  exchange_ = tensor.onHost() ? exchangeOf(array) : nullptr;
+  exchange_ = tensor.onHost() ? arrayTypeOf(array).exchange : nullptr;
   if (exchange_ != nullptr) return;
   const nb::object found = isTensor(array) ? nb::none() : helper("converter_for")(array.type());
   convert_ = found.is_none() ? nb::object() : found;

@@ -30,6 +30,13 @@ Tensor toTensor(nb::handle array, const ImportOptions& options = {});
 /// The quickest look at an array, which `view` points into. False for one that needs `toTensor`.
 bool describeArray(nb::handle array, bool mustBeWritable, void* stream, DLTensor& view);
 
+/// Makes a ferrule.Tensor of an array.
+Tensor toTrackedTensor(nb::handle array);
+
+/// Tells the library whose memory it is that `array` is written to, so that PyTorch's autograd notices.
+void noteWrite(nb::handle array);
+void noteWrite(const Tensor& tensor);
+
 /// Views a host tensor.
 nb::object toNumpy(const Tensor& tensor);
 

@@ -1,5 +1,6 @@
 /// ferrule._core: the module, and its engines. It links neither the builder nor protobuf.
 #include <nanobind/stl/string_view.h>
+#include <ferrule/transport.hpp>
 
 #include <mutex>
 
@@ -7,6 +8,7 @@
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "ctrl_c.hpp"
+#include "in_flight.hpp"
 
 namespace ferrule::python {
 namespace {
@@ -47,6 +49,7 @@ class EngineCall {
       inputs[index] =
           toTensor(array, {.role = "input", .name = name, .stream = stream, .plainType = engine.inputs()[index].type});
       kind_.notice(array, inputs[index]);
+      if (stream != nullptr) loans.add(array, inputs[index]);
     });
     if (outputs.is_none()) return;
     buffers.resize(results.size());
@@ -56,7 +59,11 @@ class EngineCall {
       buffers[index] =
           toTensor(array, {.role = "the buffer for output", .name = name, .writable = true, .stream = stream});
       arrays_[index] = nb::borrow(array);
+      if (stream != nullptr) loans.add(array, buffers[index]);
     });
+    for (const nb::object& array : arrays_) {
+      if (array.is_valid()) noteWrite(array);
+    }
   }
 
   nb::dict finish() const {
@@ -73,6 +80,7 @@ class EngineCall {
   std::vector<Tensor> inputs;
   std::vector<Tensor> buffers;
   std::vector<Tensor> results;
+  Loans loans;
 
  private:
   const Engine& engine_;
@@ -114,13 +122,18 @@ void bindEngine(nb::module_& module) {
             void* stream = streamOf(handle);
             EngineCall call(self.engine, inputs, outputs, stream);
             self.use([&](Context& context) { context.run(call.inputs, call.buffers, call.results, stream); });
+            if (!call.loans.empty()) call.loans.holdUntilDone(*transport::openDevice(self.engine.device()), stream);
             return call.finish();
           },
           "inputs"_a, "outputs"_a = nb::none(), "stream"_a = nb::none(),
           "Runs, writing into the arrays in `outputs`. With a stream's handle, it may return before the device is "
           "done.")
       .def(
-          "synchronize", [](SharedContext& self) { self.use([](Context& context) { context.synchronize(); }); },
+          "synchronize",
+          [](SharedContext& self) {
+            self.use([](Context& context) { context.synchronize(); });
+            releaseFinishedLoans();
+          },
           "Waits for the enqueued runs, and raises a fault that one of them reported.")
       .def_prop_ro("bytes_copied",
                    [](SharedContext& self) { return self.use([](Context& context) { return context.bytesCopied(); }); })

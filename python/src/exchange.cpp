@@ -5,6 +5,8 @@
 #include <array>
 #include <utility>
 
+#include "torch_tensors.hpp"
+
 namespace ferrule::python {
 namespace {
 
@@ -18,17 +20,17 @@ const DLPackExchangeAPI* lookUpExchange(nb::handle type) {
 
 }  // namespace
 
-const DLPackExchangeAPI* exchangeOf(nb::handle array) {
+ArrayType arrayTypeOf(nb::handle array) {
   // The latest types are held, so that no other takes their address. The GIL guards them.
-  static std::array<std::pair<nb::handle, const DLPackExchangeAPI*>, 4> known;
+  static std::array<std::pair<nb::handle, ArrayType>, 4> known;
   static size_t oldest = 0;
   const nb::handle type = array.type();
-  for (const auto& [seen, exchange] : known) {
-    if (seen.is(type)) return exchange;
+  for (const auto& [seen, found] : known) {
+    if (seen.is(type)) return found;
   }
-  const DLPackExchangeAPI* exchange = lookUpExchange(type);
-  std::exchange(known[oldest++ % known.size()], {type.inc_ref(), exchange}).first.dec_ref();
-  return exchange;
+  const ArrayType found{lookUpExchange(type), isTorchType(type)};
+  std::exchange(known[oldest++ % known.size()], {type.inc_ref(), found}).first.dec_ref();
+  return found;
 }
 
 bool isReadyOn(const DLPackExchangeAPI& exchange, const DLTensor& tensor, void* stream) {

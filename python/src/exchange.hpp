@@ -8,8 +8,13 @@ namespace ferrule::python {
 
 namespace nb = nanobind;
 
-/// The table of the array's type, or null.
-const DLPackExchangeAPI* exchangeOf(nb::handle array);
+struct ArrayType {
+  const DLPackExchangeAPI* exchange = nullptr;  ///< Its table, if it has one.
+  bool isTorch = false;
+};
+
+/// Quick for the types that were asked about last.
+ArrayType arrayTypeOf(nb::handle array);
 
 /// Whether a tensor that `exchange` gave can be read on `stream` at once. The table orders no streams.
 bool isReadyOn(const DLPackExchangeAPI& exchange, const DLTensor& tensor, void* stream);

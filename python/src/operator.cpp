@@ -1,9 +1,11 @@
 /// ferrule.Operator. It is a type of Python's own C API, because a vectorcall costs a fraction of a bound `__call__`.
 #include <ferrule/operator.hpp>
+#include <ferrule/transport.hpp>
 
 #include "arguments.hpp"
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "in_flight.hpp"
 
 // After Python.h, which it needs.
 #include <structmember.h>
@@ -43,6 +45,19 @@ struct CallTensors {
   Vectors own;
 };
 
+std::shared_ptr<transport::Device> deviceOf(const Tensor& tensor) {
+  return tensor.memory() != nullptr ? tensor.memory()->device : transport::openDevice(tensor.device());
+}
+
+/// `views` describe the inputs and then the buffers of a call that is enqueued on the buffers' device.
+[[gnu::noinline]] void holdRepeated(std::span<PyObject* const> arrays, std::span<PyObject* const> buffers,
+                                    std::span<const DLTensor> views, void* stream) {
+  Loans loans;
+  for (size_t i = 0; i < views.size(); ++i)
+    loans.add(i < arrays.size() ? arrays[i] : buffers[i - arrays.size()], views[i]);
+  if (!loans.empty()) loans.holdUntilDone(*transport::openDevice(views.back().device), stream);
+}
+
 /// Makes a call that is laid out as the operator's latest without a Tensor for each array. Gives null for another.
 nb::object repeat(const Operator& op, std::span<PyObject* const> arrays, nb::handle out, void* stream) {
   constexpr size_t kMostArrays = 16;
@@ -71,7 +86,17 @@ nb::object repeat(const Operator& op, std::span<PyObject* const> arrays, nb::han
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!describeArray(buffers[i], true, stream, outputs[i])) return {};
   }
-  if (!withoutGil([&] { return op.repeat({views.data(), arrays.size()}, outputs, stream); })) return {};
+  const auto noteWrites = [&] {
+    for (const nb::handle buffer : buffers) noteWrite(buffer);
+  };
+  try {
+    if (!withoutGil([&] { return op.repeat({views.data(), arrays.size()}, outputs, stream); })) return {};
+  } catch (const Error&) {
+    noteWrites();  // A fault may come after part of an output.
+    throw;
+  }
+  if (stream != nullptr) holdRepeated(arrays, buffers, {views.data(), arrays.size() + buffers.size()}, stream);
+  noteWrites();
   return nb::borrow(buffers.size() == 1 ? buffers[0] : single);
 }
 
@@ -96,7 +121,17 @@ nb::object repeat(const Operator& op, std::span<PyObject* const> arrays, nb::han
     buffers.push_back(given(i).is_none() ? Tensor() : toTensor(given(i), options));
   }
 
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (buffers[i]) noteWrite(given(i));
+  }
   withoutGil([&] { op.run(inputs, buffers, results, stream); });
+  if (stream != nullptr) {
+    Loans loans;
+    for (size_t i = 0; i < inputs.size(); ++i) loans.add(arrays[i], inputs[i]);
+    for (size_t i = 0; i < buffers.size(); ++i) loans.add(given(i), buffers[i]);
+    const auto placed = std::ranges::find_if_not(inputs, &Tensor::onHost);
+    if (!loans.empty() && placed != inputs.end()) loans.holdUntilDone(*deviceOf(*placed), stream);
+  }
   const auto convert = [&](size_t i) {
     return i < buffers.size() && buffers[i] ? OutputKind::within(given(i), buffers[i], results[i])
                                             : kind.convert(results[i]);

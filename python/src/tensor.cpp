@@ -8,6 +8,7 @@
 #include "arguments.hpp"
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "in_flight.hpp"
 
 namespace ferrule::python {
 namespace {
@@ -53,26 +54,74 @@ nb::object asNumpy(const Tensor& tensor, std::optional<bool> copy) {
   }));
 }
 
+void copyFrom(const Tensor& tensor, nb::handle source, SharedStream* stream) {
+  // Only CUDA's producers are told a stream, so it must be one of CUDA's.
+  const bool isOnCuda = stream != nullptr && stream->stream->device().info().device.device_type == kDLCUDA;
+  Tensor from = toTensor(source, {.stream = isOnCuda ? stream->stream->native() : nullptr, .plainType = tensor.type()});
+  noteWrite(tensor);
+  if (stream == nullptr) return withoutGil([&] { tensor.copyFrom(from); });
+
+  transport::Device& device = stream->stream->device();
+  Loans loans;
+  if (isSameDevice(from.device(), device.info().device)) loans.add(source, from);
+  if (!loans.empty()) {
+    // A copy from a plain view would wait, and so would the end of this record of it.
+    from = from.tracked();
+    from.memory()->releaseIsOrdered = true;
+  }
+  stream->use([&](transport::Stream& queue) { tensor.copyFrom(from, &queue); });
+  if (!loans.empty()) loans.holdUntilDone(device, stream->stream->native());
+}
+
+struct Moved {
+  Tensor tensor;
+  bool isCopy;
+};
+
+/// Throws BufferError where the tensor cannot be had on `wanted`, or not without a copy that is forbidden.
+Moved moveForConsumer(const Tensor& tensor, DLDevice wanted, std::optional<bool> copy) {
+  if (isSameDevice(wanted, tensor.device()) && copy != true) return {tensor, false};
+  std::string uri;
+  try {
+    const auto device = transport::openDevice(wanted);
+    if (!isSameDevice(device->info().device, wanted)) throw Error(ErrorCode::kDevice, "there is no such device");
+    uri = device->info().uri;
+  } catch (const Error& error) {
+    throw nb::buffer_error((std::string("the tensor cannot be exported to that dl_device: ") + error.what()).c_str());
+  }
+  try {
+    if (copy != true) return {tensor.to(uri, Transfer::kZeroCopy), false};
+  } catch (const Error& error) {
+    if (copy == false) throw nb::buffer_error(error.what());
+  }
+  return {tensor.copyTo(uri), true};
+}
+
+/// On CUDA, None is the default stream, and -1 leaves the ordering to the consumer.
+DLManagedTensorVersioned* exportOn(const Tensor& tensor, std::optional<int64_t> stream) {
+  if (tensor.device().device_type != kDLCUDA || tensor.memory() == nullptr) return tensor.exportDLPack();
+  if (stream == -1) {
+    const Tensor untracked(tensor.dlpack(), tensor.owner());
+    return (tensor.isReadOnly() ? untracked.readOnly() : untracked).exportDLPack();
+  }
+  void* native = pointerOf(std::max<int64_t>(stream.value_or(1), 1));
+  return tensor.exportDLPack(tensor.memory()->device->createStream(native).get());
+}
+
 nb::object exportCapsule(const Tensor& tensor, std::optional<int64_t> stream,
                          std::optional<std::pair<int, int>> version, std::optional<std::pair<int, int>> device,
                          std::optional<bool> copy) {
   const bool isVersioned = version && version->first >= 1;
-  if (tensor.isReadOnly() && !isVersioned && copy != true)
-    throw nb::buffer_error("the tensor is read-only, which this consumer cannot be told");
-  return toCapsule(
-      withoutGil([&] {
-        const DLDevice own = tensor.device();
-        const DLDevice wanted = device ? DLDevice{static_cast<DLDeviceType>(device->first), device->second} : own;
-        const Tensor moved = isSameDevice(wanted, own) && copy != true
-                                 ? tensor
-                                 : tensor.to(transport::openDevice(wanted)->info().uri, transferOf(copy));
-        // On CUDA, None is the default stream, and -1 leaves the ordering to the consumer.
-        if (wanted.device_type != kDLCUDA || moved.memory() == nullptr) return moved.exportDLPack();
-        if (stream == -1) return Tensor(moved.dlpack(), moved.owner()).exportDLPack();
-        return moved.exportDLPack(
-            moved.memory()->device->createStream(pointerOf(std::max<int64_t>(stream.value_or(1), 1))).get());
-      }),
-      isVersioned);
+  const DLDevice wanted = device ? DLDevice{static_cast<DLDeviceType>(device->first), device->second} : tensor.device();
+  DLManagedTensorVersioned* exported = withoutGil([&] {
+    const Moved moved = moveForConsumer(tensor, wanted, copy);
+    if (moved.tensor.isReadOnly() && !isVersioned)
+      throw nb::buffer_error("the tensor is read-only, which this consumer cannot be told");
+    DLManagedTensorVersioned* managed = exportOn(moved.tensor, stream);
+    if (moved.isCopy) managed->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
+    return managed;
+  });
+  return toCapsule(exported, isVersioned);
 }
 
 }  // namespace
@@ -105,12 +154,14 @@ void bindTensor(nb::module_& module) {
       .def(nb::init<std::string>(), "device"_a)
       .def_prop_ro("handle",
                    [](const SharedStream& self) { return reinterpret_cast<uintptr_t>(self.stream->native()); })
-      .def("synchronize",
-           [](SharedStream& self) { self.use([](transport::Stream& stream) { stream.synchronize(); }); });
+      .def("synchronize", [](SharedStream& self) {
+        self.use([](transport::Stream& stream) { stream.synchronize(); });
+        releaseFinishedLoans();
+      });
 
   nb::class_<Tensor>(module, "Tensor", "An array on any of Ferrule's devices.")
       .def(
-          "__init__", [](Tensor* self, nb::handle array) { new (self) Tensor(toTensor(array).tracked()); }, "array"_a,
+          "__init__", [](Tensor* self, nb::handle array) { new (self) Tensor(toTrackedTensor(array)); }, "array"_a,
           "Views an array, without a copy where it can.")
       .def_static(
           "empty",
@@ -138,15 +189,15 @@ void bindTensor(nb::module_& module) {
           },
           "device"_a, "copy"_a = nb::none(),
           "This tensor on another device: shared where it can be, else copied. `copy` demands the one or the other.")
+      .def("copy_from", copyFrom, "source"_a, "stream"_a = nb::none(),
+           "Writes an array of the same type and shape into this tensor.")
       .def(
-          "copy_from",
-          [](const Tensor& tensor, nb::handle source, SharedStream* stream) {
-            const Tensor from = toTensor(source, {.plainType = tensor.type()});
-            if (stream == nullptr) return withoutGil([&] { tensor.copyFrom(from); });
-            stream->use([&](transport::Stream& queue) { tensor.copyFrom(from, &queue); });
+          "wait",
+          [](const Tensor& tensor) {
+            withoutGil([&] { tensor.wait(); });
+            releaseFinishedLoans();
           },
-          "source"_a, "stream"_a = nb::none(), "Writes an array of the same type and shape into this tensor.")
-      .def("wait", &Tensor::wait, nb::call_guard<GilReleased>(), "Waits for the work that is enqueued on it.")
+          "Waits for the work that is enqueued on it.")
       .def(
           "numpy", [](const Tensor& tensor) { return asNumpy(tensor, true); }, "Copies into a NumPy array.")
       .def(

@@ -61,6 +61,50 @@ def at_end_of_page(array):
     return copy
 
 
+def lender_on(current_stream):
+    """An array type with DLPack's table of functions, as PyTorch's has, whose library works on `current_stream`."""
+    api, pointer, result = ctypes.pythonapi, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)
+    address_in = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", api))
+    capsule_of = ctypes.PYFUNCTYPE(ctypes.py_object, pointer, ctypes.c_char_p, pointer)(("PyCapsule_New", api))
+
+    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, result)
+    def lend(array, out):
+        out[0] = ctypes.addressof(array.managed)
+        return 0
+
+    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, pointer)
+    def describe(array, out):
+        ctypes.memmove(out, ctypes.addressof(array.managed) + 32, 48)
+        return 0
+
+    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, result)
+    def current(_type, _id, out):
+        out[0] = current_stream
+        return 0
+
+    class Lender:
+        name, functions = b"dlpack_exchange_api", (None, lend, None, describe, current)
+        table = (pointer * 7)(1, None, *(ctypes.cast(each, pointer) for each in functions))
+        __dlpack_c_exchange_api__ = capsule_of(table, name, None)
+
+        def __init__(self, tensor):
+            self.tensor, self.asked_for = tensor, []
+            self.capsule = tensor.__dlpack__(max_version=(1, 0))
+            self.managed = (pointer * 10).from_buffer_copy(
+                ctypes.string_at(address_in(self.capsule, b"dltensor_versioned"), 80)
+            )
+            self.managed[2] = None  # Its deleter.
+
+        def __dlpack_device__(self):
+            return self.tensor.__dlpack_device__()
+
+        def __dlpack__(self, **options):
+            self.asked_for.append(options["stream"])
+            return self.tensor.__dlpack__(**options)
+
+    return Lender
+
+
 @cache
 def node_tests():
     """ONNX's own cases. It collects them only once in a process, by running the generators of every operator's."""

@@ -1,12 +1,11 @@
 """What is done once for many nodes or calls must still give each its own result."""
 
-import ctypes
 import sys
 import types
 
 import numpy as np
 import pytest
-from support import PLAIN, ROOT, ZOO, build, floats, run
+from support import PLAIN, ROOT, ZOO, build, floats, lender_on, run
 
 import ferrule
 
@@ -70,50 +69,6 @@ def test_a_repeated_call_sees_each_change_of_its_numbers():
     iota, out = ferrule.op("zoo::Iota", plugins=ZOO), np.empty(2, np.int64)
     calls = [(2, 4.0), (2, 4.0), (2, 7.0), (2, None), (2, None), (2,), (1, 4.0), (2, 4)]
     assert [iota(*each, out=out).tolist() for each in calls] == [[4, 5], [4, 5], [7, 8], *[[0, 1]] * 3, [4], [4, 5]]
-
-
-def lender_on(current_stream):
-    """An array type with DLPack's table of functions, as PyTorch's has, whose library works on `current_stream`."""
-    api, pointer, result = ctypes.pythonapi, ctypes.c_void_p, ctypes.POINTER(ctypes.c_void_p)
-    address_in = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", api))
-    capsule_of = ctypes.PYFUNCTYPE(ctypes.py_object, pointer, ctypes.c_char_p, pointer)(("PyCapsule_New", api))
-
-    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, result)
-    def lend(array, out):
-        out[0] = ctypes.addressof(array.managed)
-        return 0
-
-    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, pointer)
-    def describe(array, out):
-        ctypes.memmove(out, ctypes.addressof(array.managed) + 32, 48)
-        return 0
-
-    @ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, result)
-    def current(_type, _id, out):
-        out[0] = current_stream
-        return 0
-
-    class Lender:
-        name, functions = b"dlpack_exchange_api", (None, lend, None, describe, current)
-        table = (pointer * 7)(1, None, *(ctypes.cast(each, pointer) for each in functions))
-        __dlpack_c_exchange_api__ = capsule_of(table, name, None)
-
-        def __init__(self, tensor):
-            self.tensor, self.asked_for = tensor, []
-            self.capsule = tensor.__dlpack__(max_version=(1, 0))
-            self.managed = (pointer * 10).from_buffer_copy(
-                ctypes.string_at(address_in(self.capsule, b"dltensor_versioned"), 80)
-            )
-            self.managed[2] = None  # Its deleter.
-
-        def __dlpack_device__(self):
-            return self.tensor.__dlpack_device__()
-
-        def __dlpack__(self, **options):
-            self.asked_for.append(options["stream"])
-            return self.tensor.__dlpack__(**options)
-
-    return Lender
 
 
 @pytest.mark.parametrize("is_current", [True, False])
