@@ -1,5 +1,7 @@
 """Inputs and outputs that are no tensors of numbers."""
 
+import tracemalloc
+
 import numpy as np
 import onnx
 import pytest
@@ -69,3 +71,40 @@ def test_a_constant_may_be_a_string():
 def test_a_wrong_value_is_named(value, message):
     with pytest.raises(ferrule.Error, match=message):
         build("(seq(float[N]) s) => (int64 y) { y = SequenceLength(s) }").run({"s": value})
+
+
+TEXTS = ["", "\0", "ends\0\0", "é" * 20_000, *"abc" * 300]
+
+
+@pytest.mark.parametrize(
+    ("kind", "wrap", "unwrap"),
+    [
+        ("string[N]", list, lambda y: y),
+        ("string[N]", lambda texts: np.array(texts, np.dtypes.StringDType()), lambda y: y),
+        ("optional(string[N])", lambda texts: [each.encode() for each in texts], lambda y: y),
+        ("seq(string[N])", lambda texts: [["x"], texts], lambda y: y[1]),
+    ],
+)
+def test_strings_keep_every_character_and_cost_their_own_length(kind, wrap, unwrap):
+    engine = build(f"({kind} x) => ({kind} y) {{ y = Identity(x) }}")
+    engine.run({"x": wrap(["imports ONNX"])})
+    given = wrap(TEXTS)
+    tracemalloc.start()
+    try:
+        result = unwrap(engine.run({"x": given})["y"])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (result.dtype, result.tolist()) == (object, TEXTS)
+    assert peak < 2_000_000  # Padded to the longest, they would take 72 MB.
+
+
+@pytest.mark.parametrize("text", ["a\0", np.str_("b"), np.array("c\0", object)])
+def test_a_string_scalar_has_no_axes(text):
+    result = build("(string x) => (string y) { y = Identity(x) }").run({"x": text})["y"]
+    assert (result.shape, result.item()) == ((), str(text))
+
+
+def test_a_maps_strings_keep_every_character():
+    graph = "(map(int64, string) x) => (string[1, 2] y) { y = ai.onnx.ml.DictVectorizer<int64_vocabulary = [4, 2]>(x) }"
+    assert ferrule.build(ml_model(graph)).run({"x": {2: "a\0", 4: "long"}})["y"].tolist() == [["long", "a\0"]]
