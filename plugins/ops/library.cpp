@@ -5,6 +5,7 @@
 #include "deform_conv/deform_conv.hpp"
 #include "grid_sample/grid_sample.hpp"
 #include "letterbox/letterbox.hpp"
+#include "nms/batched_nms.hpp"
 #include "nms/efficient_nms.hpp"
 #include "nms/nms.hpp"
 #include "roi_align/roi_align.hpp"
@@ -14,4 +15,4 @@ FERRULE_PLUGIN_LIBRARY(ferrule::ops::GridSample, ferrule::ops::GridSampler, ferr
                        ferrule::ops::RoiAlign10, ferrule::ops::TensorRtRoiAlign, ferrule::ops::MmcvRoiAlign,
                        ferrule::ops::DeformConv, ferrule::ops::TensorRtDeformConv, ferrule::ops::MmcvDeformConv,
                        ferrule::ops::TensorRtDeformAttention, ferrule::ops::MmcvDeformAttention,
-                       ferrule::ops::WeightedGridSample)
+                       ferrule::ops::WeightedGridSample, ferrule::ops::BatchedNms)

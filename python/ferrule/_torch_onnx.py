@@ -29,6 +29,13 @@ def _translate(op: TorchOperator, /, *given: Any, **keywords: Any) -> Any:
             is_int = op.inputs[index][2] == "int"
             inputs[index] = tracer.opset.Constant(**{"value_int": value} if is_int else {"value_float": float(value)})
 
+    if op.full_name == "ferrule::BatchedNms":
+        from ferrule._torch_onnx_nms import batched_nms_nodes
+
+        threshold = inputs[3] if len(inputs) > 3 else tracer.opset.Constant(value_float=0.0)
+        tracer.nodes.extend(batched_nms_nodes([*inputs[:3], threshold]))
+        return tracer.nodes[-1].outputs[0]
+
     kinds = {name: kind for name, _, kind, _ in op.schema.fields}
     fields = op.fields(keywords)
     attributes = [ir.Attr(name, ir.AttributeType[kinds[name].upper()], value) for name, value in fields.items()]

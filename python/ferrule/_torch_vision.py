@@ -16,11 +16,6 @@ def _pair(value: int | Sequence[int]) -> list[int]:
     return list(value) if isinstance(value, Sequence) else [value, value]
 
 
-def _suppress(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """Rows of (group, 0, box), for boxes [groups, count, 4] and scores [groups, count]."""
-    return torch.ops.ferrule.NonMaxSuppression.numbers(boxes, scores.unsqueeze(1), _NO_LIMIT, min(iou_threshold, 1.0))
-
-
 def _check_boxes(boxes: Tensor, *columns: Tensor) -> None:
     if boxes.dim() != 2 or boxes.shape[1] != 4 or any(each.shape != boxes.shape[:1] for each in columns):
         shapes = ", ".join(str(list(each.shape)) for each in (boxes, *columns))
@@ -30,30 +25,15 @@ def _check_boxes(boxes: Tensor, *columns: Tensor) -> None:
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """The indices of the boxes that no better one overlaps by more than `iou_threshold`, from the best down."""
     _check_boxes(boxes, scores)
-    return _suppress(boxes.unsqueeze(0), scores.unsqueeze(0), iou_threshold)[:, 2].contiguous()
+    select = torch.ops.ferrule.NonMaxSuppression.numbers
+    return select(boxes[None], scores[None, None], _NO_LIMIT, min(iou_threshold, 1.0))[:, 2].contiguous()
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """The same, where only boxes of one category in `idxs` suppress each other."""
     _check_boxes(boxes, scores, idxs)
-    if torch.compiler.is_compiling():
-        # A graph cannot loop over the categories, so they are moved apart. That rounds the coordinates.
-        reach = torch.nn.functional.pad(boxes.float().abs().flatten(), (0, 1)).amax(0)
-        return nms(boxes.float() + (idxs.float() * (2 * reach + 1)).unsqueeze(1), scores, iou_threshold)
-
-    ordered, order = idxs.sort(stable=True)
-    counts = ordered.unique_consecutive(return_counts=True)[1]
-    ends = counts.cumsum(0)
-    # Categories of about one size make one batch, in which each is filled up with copies of its last box.
-    levels = counts.clamp(min=16).float().log2().div(2).ceil()
-    is_kept = torch.zeros_like(scores, dtype=torch.bool)
-    for level in levels.unique().tolist():
-        count, end = counts[levels == level, None], ends[levels == level, None]
-        members = order[torch.minimum(end - count + torch.arange(int(count.max()), device=end.device), end - 1)]
-        rows = _suppress(boxes[members], scores[members], iou_threshold)
-        is_kept[members[rows[:, 0], rows[:, 2]]] = True
-    kept = is_kept.nonzero()[:, 0]
-    return kept[scores[kept].argsort(descending=True, stable=True)]
+    categories = idxs.unique(return_inverse=True)[1] if idxs.is_floating_point() else idxs.long()
+    return torch.ops.ferrule.BatchedNms.numbers(boxes, scores, categories, min(iou_threshold, 1.0))
 
 
 def roi_align(

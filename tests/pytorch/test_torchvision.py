@@ -1,5 +1,6 @@
 import inspect
 
+import onnxruntime
 import pytest
 import torch
 from torchvision import ops
@@ -95,3 +96,62 @@ def test_they_compile_and_export(as_module, check_export):
     for each in inputs, others:
         torch.testing.assert_close(compiled(each), head(ops, *each), atol=1e-4, rtol=0)
     assert {"DeformConv", "NonMaxSuppression", "RoiAlign"} < set(check_export(function, inputs, others))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace.*deprecated")
+def test_a_trace_serves_other_inputs():
+    def function(*tensors):
+        x, rois = tensors[0], tensors[5]
+        listed = [rois[rois[:, 0] == image, 1:] for image in (0, 1)]
+        return *head(module, *tensors), module.roi_align(x, listed, 2)
+
+    inputs, others = ((*convolution(b, height), regions(n), torch.rand(n)) for b, height, n in ((2, 9, 5), (3, 13, 45)))
+    module = ferrule.torch
+    traced = torch.jit.trace(function, inputs)
+    module = ops
+    torch.testing.assert_close(traced(*others), function(*others), atol=1e-4, rtol=0)
+
+
+def categorized(count, names):
+    boxes, scores = scene(count, 30)
+    return boxes, scores, names[(torch.rand(count) ** 3 * len(names)).long()]
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace.*deprecated")
+@pytest.mark.parametrize("form", ["eager", "traced", "compiled", "exported", "onnx"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        torch.tensor([2**63 - 1, 2**63 - 2, -(2**63), 0, 2**32, *range(10**9, 10**9 + 300)]),
+        torch.tensor([3, 1, 200], dtype=torch.uint8),
+        torch.tensor([0.25, 0.5, -7]),
+    ],
+    ids=["int64", "uint8", "float"],
+)
+def test_batched_nms_is_exact_in_every_form(as_module, form, names):
+    module = as_module(lambda *tensors: ferrule.torch.batched_nms(*tensors, 0.3))
+    example, shapes = (categorized(9, names),), [({0: torch.export.Dim.AUTO},) * 3]
+    if form == "onnx":
+        # The session is not given Ferrule's library.
+        proto = torch.onnx.export(module, example, dynamic_shapes=shapes).model_proto
+        session, ports = onnxruntime.InferenceSession(proto.SerializeToString()), proto.graph.input
+
+        def call(inputs):
+            return torch.tensor(session.run(None, {a.name: b.numpy() for a, b in zip(ports, inputs, strict=True)})[0])
+    else:
+        call = {
+            "eager": lambda: module,
+            "traced": lambda: torch.jit.trace(module, example),
+            "compiled": lambda: torch.compile(module, fullgraph=True, dynamic=True, backend="aot_eager"),
+            "exported": lambda: torch.export.export(module, example, dynamic_shapes=shapes).module(),
+        }[form]()
+    for count in 2000, 40, 1, 0:
+        inputs = categorized(count, names)
+        torch.testing.assert_close(call(inputs), ops.boxes._batched_nms_vanilla(*inputs, 0.3))
+
+
+def test_two_batched_nms_fit_in_one_onnx_file(check_export):
+    def function(boxes, scores, idxs):
+        return [ferrule.torch.batched_nms(boxes, scores, idxs, threshold) for threshold in (0.1, 0.6)]
+
+    assert check_export(function, categorized(50, torch.arange(4))).count("Loop") == 2

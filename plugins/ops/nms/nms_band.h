@@ -1,5 +1,5 @@
-/// For nms.kernel: a block takes a group's keys in order, a band at a time. So it sorts only in shared memory, and only
-/// as far as its quota needs.
+/// For the portable kernels: a block takes a group's keys in order, a band at a time. So it sorts only in shared
+/// memory, and only as far as its quota needs.
 #pragma once
 
 #include "nms_common.h"

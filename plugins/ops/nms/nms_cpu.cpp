@@ -222,9 +222,17 @@ class Bands {
   bool isDone_ = false;
 };
 
+/// Keys that are sorted already.
+struct OneBand {
+  bool isDone() const { return keys.empty(); }
+  std::span<const uint64_t> next() { return std::exchange(keys, {}); }
+
+  std::span<const uint64_t> keys;
+};
+
 /// Writes the indices that one group keeps, and gives their number. The plain case has float32 boxes with one label.
-template <bool IsPlain>
-HWY_FLATTEN uint32_t selectFrom(Bands& bands, Candidates from, const NmsSettings& settings, const Scratch& scratch,
+template <bool IsPlain, class Source>
+HWY_FLATTEN uint32_t selectFrom(Source& bands, Candidates from, const NmsSettings& settings, const Scratch& scratch,
                                 uint32_t* selected) {
   if (IsPlain)
     from = {from.boxes, nullptr, from.image, TYPE_FLOAT32, from.count, 1, from.flags & (NMS_CENTERED | NMS_MAY_FLIP)};
@@ -248,14 +256,24 @@ HWY_FLATTEN uint32_t selectFrom(Bands& bands, Candidates from, const NmsSettings
   return kept.size();
 }
 
+bool isPlain(const Candidates& from) {
+  return from.type == TYPE_FLOAT32 && from.labels == 1 && (from.flags & NMS_ANCHORED) == 0;
+}
+
 uint32_t selectGroup(FloatPointer scores, const NmsSettings& settings, const NmsLayout<int64_t>& layout, int64_t group,
                      std::byte* memory, uint32_t* selected) {
   const Scratch scratch(memory, layout);
   Candidates from = settings.from;
   from.image = group / settings.groupsPerImage;
   Bands bands(asFloat32(scores + group * from.count, from.count, scratch.scores), settings, scratch);
-  const bool isPlain = from.type == TYPE_FLOAT32 && from.labels == 1 && (from.flags & NMS_ANCHORED) == 0;
-  return (isPlain ? selectFrom<true> : selectFrom<false>)(bands, from, settings, scratch, selected);
+  return (isPlain(from) ? selectFrom<true, Bands> : selectFrom<false, Bands>)(bands, from, settings, scratch, selected);
+}
+
+uint32_t selectSorted(std::span<const uint64_t> keys, const NmsSettings& settings, const NmsLayout<int64_t>& layout,
+                      std::byte* memory, uint32_t* selected) {
+  OneBand band{keys};
+  const auto select = isPlain(settings.from) ? selectFrom<true, OneBand> : selectFrom<false, OneBand>;
+  return select(band, settings.from, settings, Scratch(memory, layout), selected);
 }
 
 }  // namespace
@@ -267,11 +285,17 @@ namespace ferrule::ops {
 namespace {
 
 HWY_EXPORT(selectGroup);
+HWY_EXPORT(selectSorted);
 
 /// Fewer scores than this are not worth handing to another thread.
 constexpr int64_t kScoresPerTask = 8192;
 
 }  // namespace
+
+uint32_t selectAmong(std::span<const uint64_t> keys, const NmsSettings& settings, const NmsLayout<int64_t>& layout,
+                     std::byte* scratch, uint32_t* selected) {
+  return HWY_DYNAMIC_DISPATCH(selectSorted)(keys, settings, layout, scratch, selected);
+}
 
 NmsSelection::NmsSelection(const plugin::Call& call, const NmsSettings& settings) : most_(settings.most) {
   const int64_t groups = settings.groups;

@@ -44,6 +44,11 @@ struct NmsLayout {
   Number bytes;
 };
 
+/// Takes the candidates of one group's sorted `keys` greedily, writes the indices that it keeps, and gives their
+/// number. `scratch` is one worker's part of `layout`, of which it needs no room for candidates.
+uint32_t selectAmong(std::span<const uint64_t> keys, const NmsSettings& settings, const NmsLayout<int64_t>& layout,
+                     std::byte* scratch, uint32_t* selected);
+
 /// Selects when it is made, and keeps the result in the workspace.
 class NmsSelection {
  public:
