@@ -71,7 +71,8 @@ def _evaluator(formulas: Sequence[Formula], inputs: Sequence[Any], symbolic: boo
     return value
 
 
-def _kind(op: TorchOperator, given: Any) -> tuple[int, int] | None:
+def kind_of(op: TorchOperator, given: Any) -> tuple[int, int] | None:
+    """An input as `Schema.declare` takes it."""
     if not isinstance(given, torch.Tensor):
         return None if given is None else (0, 0)
     if given.dtype not in _CODES:
@@ -81,7 +82,7 @@ def _kind(op: TorchOperator, given: Any) -> tuple[int, int] | None:
 
 def _fake(op: TorchOperator, /, *given: Any, **keywords: Any) -> Any:
     inputs = op.all_inputs(given)
-    formulas, outputs, requirements = op.schema.declare(op.fields(keywords), [_kind(op, each) for each in inputs])
+    formulas, outputs, requirements = op.schema.declare(op.fields(keywords), [kind_of(op, each) for each in inputs])
     known, value = _evaluator(formulas, inputs, False), _evaluator(formulas, inputs, True)
     for condition, message in requirements:
         if known(condition) == 0:

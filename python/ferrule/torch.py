@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ferrule import _hosts, _torch_autograd, _torch_onnx, _torch_shapes
+from ferrule import _hosts, _torch_autocast, _torch_autograd, _torch_onnx, _torch_shapes
 from ferrule._arguments import distinct_paths_of, runtime_options
 from ferrule._errors import InvalidArgumentError, PluginError
 from ferrule._torch_operator import TorchOperator
@@ -44,6 +44,7 @@ def register(plugins: Plugins = None) -> None:
             _operators[op.full_name] = op
             _torch_shapes.register(op)
             _torch_autograd.register(op)
+            _torch_autocast.register(op)
             _torch_onnx.register(op)
         for op in _operators.values():
             backward = _operators.get(op.full_name + "Backward")
