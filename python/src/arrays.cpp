@@ -107,7 +107,9 @@ Tensor fromExchange(nb::handle array, const ImportOptions& options) {
   const ArrayType type = arrayTypeOf(array);
   const DLPackExchangeAPI* exchange = type.exchange;
   if (exchange == nullptr) return {};
-  if (DLTensor view{}; type.isTorch && !describeLent(array, type, options.writable, options.stream, view)) return {};
+  if (DLTensor view{.device = kHost};
+      type.isTorch && !describeLent(array, type, options.writable, options.stream, view))
+    return {};
   DLManagedTensorVersioned* managed = nullptr;
   if (exchange->managed_tensor_from_py_object_no_sync(array.ptr(), &managed) != 0) {
     PyErr_Clear();
