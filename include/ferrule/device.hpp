@@ -128,14 +128,19 @@ class FERRULE_API Event {
   virtual ~Event() = default;
   Device& device() const { return *device_; }
   virtual void wait() = 0;
-  /// Whether the work up to it is done. It should not block; one that cannot tell otherwise waits.
-  virtual bool isDone() {
-    wait();
-    return true;
-  }
+  /// Whether the work up to it is done. Unless this is a `PolledEvent`, it waits for that.
+  bool isDone();
 
  private:
   std::shared_ptr<Device> device_;
+};
+
+/// An event whose driver can be asked about it without waiting.
+class FERRULE_API PolledEvent : public Event {
+ public:
+  using Event::Event;
+  /// Whether the work up to it is done.
+  virtual bool poll() = 0;
 };
 
 /// Runs work in order, possibly later: memory that it was given is in use until then. Used by one thread at a time.

@@ -103,10 +103,11 @@ class Kernels:
     def from_file(cls, path: Path, *, cuda_only: bool = False) -> Kernels:
         """A `.ptx`, a `.cubin`, or a portable source with the files that it includes."""
         path, kernels = pathlib.Path(path), cls.__new__(cls)
+        suffix = path.suffix.lower()
         try:
-            source = "" if path.suffix in (".ptx", ".cubin") else _builder.read_kernel_source(path)
-            ptx = path.read_text("utf-8-sig") if path.suffix == ".ptx" else ""
-            cubin = path.read_bytes() if path.suffix == ".cubin" else b""
+            source = "" if suffix in (".ptx", ".cubin") else _builder.read_kernel_source(path)
+            ptx = path.read_text("utf-8-sig") if suffix == ".ptx" else ""
+            cubin = path.read_bytes() if suffix == ".cubin" else b""
         except (OSError, UnicodeError) as error:
             raise FileError(f"cannot read the kernels: {error}") from None
         kernels._make(path.name, source, ptx, cubin, cuda_only)

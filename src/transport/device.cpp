@@ -50,6 +50,12 @@ void failOnArg(size_t index, const KernelArg& arg, std::string_view parameter) {
 
 Event::Event(Device& device) : device_(device.shared_from_this()) {}
 
+bool Event::isDone() {
+  if (auto* polled = dynamic_cast<PolledEvent*>(this)) return polled->poll();
+  wait();
+  return true;
+}
+
 Stream::Stream(Device& device) : device_(device.shared_from_this()) {}
 
 void Stream::launch(Kernel& /*kernel*/, const LaunchGeometry& /*geometry*/, std::span<const KernelArg> /*args*/) {

@@ -11,9 +11,9 @@ namespace ferrule::cuda {
 
 using transport::Address;
 
-class Stream::Event final : public transport::Event {
+class Stream::Event final : public transport::PolledEvent {
  public:
-  Event(transport::Device& device, CUcontext context) : transport::Event(device), context_(context) {
+  Event(transport::Device& device, CUcontext context) : PolledEvent(device), context_(context) {
     check(api().cuEventCreate(&handle, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
     owned_ = ownInContext(context, handle, api().cuEventDestroy);
   }
@@ -24,7 +24,7 @@ class Stream::Event final : public transport::Event {
     check(api().cuEventSynchronize(handle), "cuEventSynchronize");
   }
 
-  bool isDone() override {
+  bool poll() override {
     const ContextScope scope(context_);
     const OutsideCapture outside;
     const CUresult status = api().cuEventQuery(handle);

@@ -13,12 +13,12 @@ using transport::Address;
 
 /// A marker costs as much as a launch, so it is enqueued only when something waits or asks, and then covers all that
 /// the queue has by then.
-class Stream::QueueEnd final : public transport::Event {
+class Stream::QueueEnd final : public transport::PolledEvent {
  public:
-  QueueEnd(transport::Device& device, Owned<cl_command_queue> owned) : Event(device), queue(std::move(owned)) {}
+  QueueEnd(transport::Device& device, Owned<cl_command_queue> owned) : PolledEvent(device), queue(std::move(owned)) {}
   void wait() override { check(api().clFinish(queue.get()), "clFinish"); }
 
-  bool isDone() override {
+  bool poll() override {
     const std::scoped_lock lock(mutex_);
     if (!marker_) {
       const std::scoped_lock submitting(transport::nativeSubmissionMutex(device().info().uri));
