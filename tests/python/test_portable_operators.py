@@ -83,7 +83,7 @@ def test_they_are_used_only_where_no_delegate_serves(tmp_path):
     assert [target["steps"][0]["kind"] for target in targets] == ["operator", "delegate", "delegate", "operator"]
     with pytest.raises(ferrule.NotFoundError, match=r'for arm/cortex-m4: node "y" \(Erf\).*\n.*has no delegate'):
         build("(float[N] x) => (float[N] y) { y = Erf(x) }", target="arm/cortex-m4")
-    with pytest.raises(ferrule.NotFoundError, match=r"(?s)\(Cos\).*\(Sin\)"):
+    with pytest.raises(ferrule.NotFoundError, match=r"(?s)\(Sin\).*\(Cos\)"):
         build("(float[N] x) => (float[N] y) { t = Sin(x)  y = Cos(t) }", target="c")
     with pytest.raises(ferrule.NotFoundError, match="its input shape must be a constant"):
         build("(float[4] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }", target="c")
