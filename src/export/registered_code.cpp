@@ -24,8 +24,10 @@ format::TargetT withRegisteredCode(const EngineFile& file, const format::TargetT
                                                  fmt::format("node {:?}", node.name), node.kernels >= 0);
     try {
       std::vector<Tensor> constants;
+      constants.reserve(node.inputs.size());
       for (const int32_t value : node.inputs) constants.push_back(file.constant(value));
       std::vector<InputSignature> signature;
+      signature.reserve(stored.inputs.size());
       for (const auto& input : stored.inputs) signature.push_back({input.type != 0, fromOnnx(input.type), input.rank});
       const Instance instance(creator, node.fields, std::move(constants));
       const Definition definition = instance.define(signature);

@@ -156,7 +156,7 @@ Tensor decodeJpeg(ByteView file) {
     jpeg_save_markers(&reader, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&reader, TRUE);
   });
-  const Tensor image = allocateImage(reader.image_height, reader.image_width);
+  Tensor image = allocateImage(reader.image_height, reader.image_width);
   const bool isCmyk = reader.out_color_space == JCS_CMYK;
   if (!isCmyk) reader.out_color_space = JCS_RGB;
   std::vector<uint8_t> inks(isCmyk ? 4 * size_t{reader.image_width} : 0);
