@@ -38,9 +38,9 @@ target_compile_definitions(ferrule_ops PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)")
 ferrule_bundle(ferrule_ops plugins)
 
-file(GLOB kernels CONFIGURE_DEPENDS portable/*.kernel)
-ferrule_add_plugin(ferrule_portable SOURCES portable/library.cpp KERNELS ${kernels})
-ferrule_bundle(ferrule_portable plugins)
+file(GLOB kernels CONFIGURE_DEPENDS dense/*.kernel)
+ferrule_add_plugin(ferrule_dense SOURCES dense/library.cpp KERNELS ${kernels})
+ferrule_bundle(ferrule_dense plugins)
 
 set(host ${PROJECT_SOURCE_DIR}/hosts/onnxruntime)
 add_library(ferrule_ort_adapter STATIC ${host}/custom_op.cpp)

@@ -3,7 +3,8 @@
 /// A library exports `ferrulePluginLibrary` and links nothing of Ferrule's. The contract is append-only: a later
 /// version adds enumerators, and members at the end of the structs that are passed one at a time by pointer. Structs
 /// that stand in arrays never change. Whatever a call is handed is borrowed for that call, unless its comment says
-/// otherwise. No exception or `longjmp` may cross these functions.
+/// otherwise. A host reads a plugin's later members only if its `abiVersion` has them. No exception or `longjmp` may
+/// cross these functions.
 #ifndef FERRULE_ABI_H_
 #define FERRULE_ABI_H_
 
@@ -15,7 +16,7 @@
 extern "C" {
 #endif
 
-#define FERRULE_ABI_VERSION 1
+#define FERRULE_ABI_VERSION 2
 #define FERRULE_MAX_RANK 12
 #define FERRULE_ANY_RANK (-1)
 #define FERRULE_PLUGIN_EXPORT __attribute__((visibility("default")))
@@ -60,7 +61,17 @@ enum {
   FERRULE_EXPR_MAX,
   FERRULE_EXPR_EQUAL,
   FERRULE_EXPR_LESS,
-  FERRULE_EXPR_SELECT  ///< `a != 0 ? b : c`. An error in the branch that is not taken is no error.
+  FERRULE_EXPR_SELECT,  ///< `a != 0 ? b : c`. An error in the branch that is not taken is no error.
+
+  // From version 2 on. In a formula, a float32 stands as its bits.
+  FERRULE_EXPR_FLOAT_ADD,
+  FERRULE_EXPR_FLOAT_MULTIPLY,
+  FERRULE_EXPR_FLOAT_DIVIDE,
+  FERRULE_EXPR_TO_FLOAT,  ///< Of `a`; `b` is ignored.
+  FERRULE_EXPR_TRUNCATE,  ///< The float `a` as an integer, rounded towards 0; `b` is ignored.
+  FERRULE_EXPR_ELEMENT,
+  FERRULE_EXPR_OUTPUT_STRIDE,
+  FERRULE_EXPR_IN_PLACE
 };
 
 typedef struct FerruleExprPool FerruleExprPool;
@@ -75,7 +86,8 @@ typedef struct FerruleExpr {
 
 struct FerruleExprPool {
   const FerruleExpr* (*constant)(FerruleExprPool* pool, int64_t value);
-  /// Applies `op`, from FERRULE_EXPR_ADD on; `c` is for a select alone. Gives NULL for a NULL or foreign operand.
+  /// Applies `op`, from FERRULE_EXPR_ADD to _TRUNCATE; `c` is for a select alone. Gives NULL for a NULL or foreign
+  /// operand.
   const FerruleExpr* (*apply)(FerruleExprPool* pool, int32_t op, const FerruleExpr* a, const FerruleExpr* b,
                               const FerruleExpr* c);
 };
@@ -122,7 +134,7 @@ typedef void (*FerruleTask)(void* user, int64_t index, int32_t worker);
 
 typedef struct FerruleCall {
   const DLTensor* inputs;   ///< One for each declared input; `ndim` is -1 where an optional one is absent.
-  const DLTensor* outputs;  ///< Dense. A data-dependent dimension stands at its upper bound.
+  const DLTensor* outputs;  ///< A data-dependent dimension stands at its upper bound.
   const int64_t* values;    ///< The tactic's `values`, evaluated.
   void* workspace;          ///< On the device, aligned to 64 bytes, with undefined contents.
   void* report;
@@ -145,8 +157,26 @@ typedef FerruleStatus (*FerruleRun)(const void* instance, const FerruleCall* cal
 enum {
   FERRULE_INPUT_OPTIONAL = 1,
   /// One number, kept on the host, converted to the one type named: FERRULE_INT64 or FERRULE_FLOAT32.
-  FERRULE_INPUT_SCALAR = 2
+  FERRULE_INPUT_SCALAR = 2,
+
+  // From version 2 on.
+  /// A few numbers on the host that formulas can read, converted as a scalar is. Its one axis has a constant size.
+  FERRULE_INPUT_LIST = 4,
+  /// Only its shape is read. It may be on any device, and a tactic must not touch its data.
+  FERRULE_INPUT_SHAPE = 8,
+  FERRULE_INPUT_CHANNELS_LAST = 16
 };
+
+/// How a tensor of the shape [N, C, ...] lies in memory. The shape is the same in each.
+enum {
+  FERRULE_LAYOUT_PLANAR,
+  /// As [N, ..., C]. The last axis's stride, the distance between pixels, may be more than C: the tensor may be some
+  /// of the channels of another.
+  FERRULE_LAYOUT_CHANNELS_LAST
+};
+
+/// Which layout an operator that has both would like.
+enum { FERRULE_PREFER_AS_INPUTS, FERRULE_PREFER_CHANNELS_LAST };
 
 typedef struct FerruleInputSpec {
   const char* name;
@@ -174,6 +204,19 @@ typedef struct FerruleOutputSpec {
   /// An input whose memory and contents this output starts with, or NULL. The host copies where it must.
   const FerruleInput* alias;
 } FerruleOutputSpec;
+
+/// What the host may do with an output to spare copies and memory. It need do none of it.
+typedef struct FerruleOutputTraits {
+  int32_t layout;
+  int32_t isStrided;    ///< Whether the tactics write it with any strides, so that `layout` is only their wish.
+  uint64_t overwrites;  ///< A bit for each input whose memory it may take, if the two are laid out alike.
+  /// Where `viewCondition` is not 0, the output is elements of this input, from `viewOffset` on and `viewStrides`
+  /// apart. If that holds for every output, the host may use those views and run no tactic. NULL for no view.
+  const FerruleInput* viewed;
+  const FerruleExpr* viewOffset;
+  const FerruleExpr* const* viewStrides;
+  const FerruleExpr* viewCondition;
+} FerruleOutputTraits;
 
 /// Kernels. With `source` they are portable, and with `functions` too they run on the CPU; with `ptx` or `cubin` alone
 /// they are for CUDA.
@@ -237,6 +280,19 @@ typedef struct FerruleDefinition {
   /// Appends a launch to the latest tactic.
   FerruleStatus (*launch)(struct FerruleDefinition* self, const char* kernel, const FerruleLaunchParams* params,
                           const FerruleArg* args, size_t argCount);
+
+  // From version 2 on.
+  size_t outputCount;  ///< How many outputs the node lists; 0 in a call without a model.
+  /// Says that the operator has both layouts, and gives the one to declare its tensors in.
+  int32_t (*chooseLayout)(struct FerruleDefinition* self, int32_t preference);
+  /// Adds to the latest output, and gives a formula for each of its strides.
+  FerruleStatus (*outputTraits)(struct FerruleDefinition* self, const FerruleOutputTraits* traits,
+                                const FerruleExpr** strides);
+  /// One number of a list. It is a constant where the list is one.
+  const FerruleExpr* (*element)(struct FerruleDefinition* self, int32_t input, int64_t index);
+  /// Says that the first output holds the input, from `start` on along `axis`, so that the host may have it computed
+  /// there. Gives a formula that is 1 if it was: the tactic must then not copy it.
+  const FerruleExpr* (*part)(struct FerruleDefinition* self, int32_t input, int32_t axis, const FerruleExpr* start);
 } FerruleDefinition;
 
 enum { FERRULE_FIELD_INT, FERRULE_FIELD_FLOAT, FERRULE_FIELD_STRING, FERRULE_FIELD_INTS, FERRULE_FIELD_FLOATS };
@@ -249,6 +305,29 @@ typedef struct FerruleField {
   const void* data;
   size_t count;
 } FerruleField;
+
+/// What an instance is told before its first run.
+typedef struct FerrulePreparation {
+  const DLTensor* inputs;  ///< As for `FerruleOperator::prepare`.
+  size_t inputCount;
+  const char* tactic;  ///< The only one that this instance will run.
+  DLDevice device;
+  /// A 0 for each input. A 1 says that the instance will not read that constant again, and can `restore` it.
+  int32_t* released;
+} FerrulePreparation;
+
+typedef struct FerruleOutputType {
+  int32_t type;  ///< 0 for that of the input `like`.
+  int32_t like;
+} FerruleOutputType;
+
+/// What an operator takes and gives, whatever its fields are.
+typedef struct FerruleSchema {
+  const FerruleInputSpec* inputs;
+  size_t inputCount;
+  const FerruleOutputType* outputs;
+  size_t outputCount;
+} FerruleSchema;
 
 typedef struct FerruleOperator {
   const FerruleField* fields;  ///< With their defaults.
@@ -263,6 +342,14 @@ typedef struct FerruleOperator {
   FerruleStatus (*prepare)(void* instance, const DLTensor* inputs, size_t inputCount);
   /// Optional; the groups of ONNX nodes that it replaces, as functions in ONNX's text syntax.
   const char* patterns;
+
+  // From version 2 on; each is optional.
+  /// Called in place of `prepare`.
+  FerruleStatus (*prepareTactic)(void* instance, const FerrulePreparation* preparation);
+  /// Writes the bytes of a constant that it released, exactly as they were, when the engine is saved. Thread-safe.
+  FerruleStatus (*restore)(const void* instance, size_t input, void* bytes);
+  /// For other runtimes, which must know this before they have a node. Without it, `define` is tried on many inputs.
+  const FerruleSchema* schema;
 } FerruleOperator;
 
 // ------------------------------------------------------------------------------------------------------ Delegates

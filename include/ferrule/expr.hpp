@@ -3,6 +3,7 @@
 
 #include <ferrule/abi.h>
 
+#include <bit>
 #include <concepts>
 #include <cstdint>
 #include <optional>
@@ -54,6 +55,15 @@ class Expr {
   friend Expr equal(Expr a, Expr b) { return apply(FERRULE_EXPR_EQUAL, a, b); }
   friend Expr less(Expr a, Expr b) { return apply(FERRULE_EXPR_LESS, a, b); }
   friend Expr select(Expr condition, Expr yes, Expr no) { return apply(FERRULE_EXPR_SELECT, condition, yes, no); }
+
+  // Arithmetic in float32, on formulas that stand for a float's bits.
+  friend Expr toFloat(Expr integer) { return apply(FERRULE_EXPR_TO_FLOAT, integer, 0); }
+  friend Expr toInteger(Expr real) { return apply(FERRULE_EXPR_TRUNCATE, real, 0); }
+  friend Expr floatAdd(Expr a, Expr b) { return apply(FERRULE_EXPR_FLOAT_ADD, a, b); }
+  friend Expr floatMultiply(Expr a, Expr b) { return apply(FERRULE_EXPR_FLOAT_MULTIPLY, a, b); }
+  friend Expr floatDivide(Expr a, Expr b) { return apply(FERRULE_EXPR_FLOAT_DIVIDE, a, b); }
+  /// The bits are those of an int32, so `Arg::int32` passes them, and a kernel's `floatFromBits` gives the float.
+  static Expr fromFloat(float value) { return std::bit_cast<int32_t>(value); }
 
  private:
   const FerruleExpr* node_ = nullptr;

@@ -6,9 +6,12 @@
 ///     static constexpr std::array kVersions{"1", "2"};       // optional; in place of kVersion
 ///     static constexpr const char* kUris = "cpu:// cuda://*"; // optional
 ///     static std::string patterns();                         // optional; the ONNX nodes that it replaces
+///     static void schema(HostSchema&);                       // optional; for other runtimes
 ///     void fields(FieldList&);                               // optional
 ///     void setUp(const FerruleHost&);                        // optional; runs once the fields are set
 ///     void prepare(std::span<const TensorView> constants);   // optional; runs once, at load
+///     void prepare(const Preparation&);                      // or this, which knows the tactic
+///     void restore(size_t input, void* bytes) const;         // for each constant that it released
 ///     void define(Definition&) const;
 ///
 /// Any of them may throw. `FERRULE_PLUGIN_LIBRARY(A, B)` makes a library of operators.
@@ -19,6 +22,8 @@
 #include <ferrule/plugin/call.hpp>
 #include <ferrule/plugin/definition.hpp>
 #include <ferrule/plugin/fields.hpp>
+#include <ferrule/plugin/preparation.hpp>
+#include <ferrule/plugin/schema.hpp>
 #include <ferrule/status.hpp>
 
 #include <array>
@@ -48,6 +53,12 @@ class OperatorTables {
     if constexpr (requires { Op::patterns(); }) patterns_ = Op::patterns();
     const auto& fields = fields_.described();
     op_ = {fields.data(), fields.size(), create, destroy, define, prepare, patterns_.c_str()};
+    if constexpr (kPreparesTactic) op_.prepareTactic = prepareTactic;
+    if constexpr (requires(const Op op, void* bytes) { op.restore(size_t{0}, bytes); }) op_.restore = restore;
+    if constexpr (requires { Op::schema(schema_); }) {
+      Op::schema(schema_);
+      op_.schema = &(schemaAbi_ = schema_.abi());
+    }
     const char* uris = nullptr;
     if constexpr (requires { Op::kUris; }) uris = Op::kUris;
     for (const char* domain : domains()) {
@@ -62,6 +73,8 @@ class OperatorTables {
   std::span<const FerruleCreator> creators() const { return creators_; }
 
  private:
+  static constexpr bool kPreparesTactic = requires(Op op, Preparation preparation) { op.prepare(preparation); };
+
   auto domains() const {
     if constexpr (requires { Op::kDomains; }) {
       return Op::kDomains;
@@ -105,11 +118,19 @@ class OperatorTables {
 
   static FerruleStatus prepare(void* instance, const DLTensor* inputs, size_t count) {
     return catchStatus([&] {
-      if constexpr (requires { &Op::prepare; }) {
+      if constexpr (requires { &Op::prepare; } && !kPreparesTactic) {
         const std::vector<TensorView> constants(inputs, inputs + count);
         static_cast<Op*>(instance)->prepare(constants);
       }
     });
+  }
+
+  static FerruleStatus prepareTactic(void* instance, const FerrulePreparation* preparation) {
+    return catchStatus([&] { static_cast<Op*>(instance)->prepare(Preparation(*preparation)); });
+  }
+
+  static FerruleStatus restore(const void* instance, size_t input, void* bytes) {
+    return catchStatus([&] { static_cast<const Op*>(instance)->restore(input, bytes); });
   }
 
   std::string nameSpace_;
@@ -117,6 +138,8 @@ class OperatorTables {
   std::string patterns_;
   Op defaults_{};
   FieldList fields_;
+  HostSchema schema_;
+  FerruleSchema schemaAbi_{};
   FerruleOperator op_{};
   std::vector<FerruleCreator> creators_;
 };

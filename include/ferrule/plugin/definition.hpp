@@ -7,6 +7,7 @@
 #include <ferrule/expr.hpp>
 #include <ferrule/launch_params.hpp>
 #include <ferrule/plugin/call.hpp>
+#include <ferrule/plugin/operands.hpp>
 #include <ferrule/status.hpp>
 
 #include <initializer_list>
@@ -15,67 +16,6 @@
 #include <vector>
 
 namespace ferrule::plugin {
-
-using ferrule::Expr;
-
-/// A set of element types.
-struct Types {
-  constexpr Types(DataType type) : bits(FERRULE_TYPE_BIT(static_cast<int>(type))) {}
-  constexpr Types(std::initializer_list<DataType> types) {
-    for (const DataType type : types) bits |= Types(type).bits;
-  }
-  uint64_t bits = 0;
-};
-
-inline constexpr Types kFloats{DataType::kFloat32, DataType::kFloat16, DataType::kBFloat16};
-
-struct InputOptions {
-  int rank = FERRULE_ANY_RANK;
-  bool optional = false;
-  /// How many leading axes may have any stride. Such an input is read in place, where another would be copied.
-  int stridedAxes = 0;
-};
-
-/// A declared input. False where an optional one is absent.
-class Input {
- public:
-  Input(const FerruleInput& input, FerruleExprPool& pool) : input_(input), pool_(&pool) {}
-
-  explicit operator bool() const { return input_.type != 0; }
-  DataType type() const { return static_cast<DataType>(input_.type); }
-  int rank() const { return input_.rank; }
-  /// A negative axis counts from the end.
-  Expr dim(int axis) const { return input_.shape[checked(axis)]; }
-  /// In elements, of one of the strided axes.
-  Expr stride(int axis) const { return input_.strides[checked(axis)]; }
-  std::vector<Expr> shape() const { return {input_.shape, input_.shape + input_.rank}; }
-  /// An int64 scalar's value.
-  Expr value() const { return input_.value; }
-  /// The tensor, where it is a constant of the model; otherwise false.
-  TensorView constant() const { return TensorView(input_.constant != nullptr ? *input_.constant : kAbsent); }
-  const FerruleInput& abi() const { return input_; }
-
-  Expr count() const {
-    Expr count = pool_->constant(pool_, 1);
-    for (const Expr dim : shape()) count = count * dim;
-    return count;
-  }
-
- private:
-  static constexpr DLTensor kAbsent{nullptr, {kDLCPU, 0}, -1, {}, nullptr, nullptr, 0};
-
-  int checked(int axis) const {
-    if (axis >= -rank() && axis < rank()) return axis < 0 ? axis + rank() : axis;
-    throw std::out_of_range("input " + std::to_string(input_.index) + " has no axis " + std::to_string(axis));
-  }
-
-  FerruleInput input_;
-  FerruleExprPool* pool_;
-};
-
-struct Output {
-  int32_t index;
-};
 
 /// A kernel's argument. An `Expr` is an Int64, an `int` or a `DataType` an int, and a `float` a float.
 struct Arg {
@@ -122,18 +62,48 @@ struct TacticOptions {
   const char* needs = nullptr;            ///< Of the device: "sm_80", "avx2 fma".
 };
 
+enum class PreferLayout : int32_t {
+  kAsInputs = FERRULE_PREFER_AS_INPUTS,
+  kChannelsLast = FERRULE_PREFER_CHANNELS_LAST
+};
+
 /// Every call throws where it is refused, which makes the operator refuse the node.
 class Definition {
  public:
   explicit Definition(FerruleDefinition& definition) : abi_(&definition) {}
 
   size_t inputCount() const { return abi_->inputCount; }
+  /// How many outputs the node lists; 0 in a call without a model.
+  size_t outputCount() const { return abi_->outputCount; }
   Expr workers() const { return abi_->workers; }
   Expr constant(int64_t value) const { return own(value); }
 
+  /// Says that the operator has both layouts, and gives the one to declare its images in.
+  TensorLayout chooseLayout(PreferLayout preference = PreferLayout::kAsInputs) {
+    return static_cast<TensorLayout>(abi_->chooseLayout(abi_, static_cast<int32_t>(preference)));
+  }
+
   Input input(const char* name, Types types, InputOptions options = {}) {
-    return declare(
-        {name, types.bits, options.rank, options.optional ? FERRULE_INPUT_OPTIONAL : 0, options.stridedAxes});
+    const int32_t flags = (options.optional ? FERRULE_INPUT_OPTIONAL : 0) |
+                          (options.layout == TensorLayout::kChannelsLast ? FERRULE_INPUT_CHANNELS_LAST : 0);
+    return declare({name, types.bits, options.rank, flags, options.stridedAxes});
+  }
+
+  /// An input whose shape alone is read.
+  Input shapeInput(const char* name) {
+    return declare({name, kAllTypes.bits, FERRULE_ANY_RANK, FERRULE_INPUT_SHAPE, 0});
+  }
+
+  /// An input of at most one axis and 1,024 numbers, kept on the host and converted to `type`: kInt64, or kFloat32,
+  /// whose formulas are a float's bits. `define` is called for each length.
+  ListInput list(const char* name, DataType type, bool optional = false) {
+    const Input input = declare(
+        {name, Types(type).bits, FERRULE_ANY_RANK, FERRULE_INPUT_LIST | (optional ? FERRULE_INPUT_OPTIONAL : 0), 0});
+    ListInput numbers;
+    numbers.isPresent = static_cast<bool>(input);
+    for (int64_t i = 0; input && i < input.dim(0).constant(); ++i)
+      numbers.emplace_back(abi_->element(abi_, input.abi().index, i));
+    return numbers;
   }
 
   /// An input of one number, kept on the host and converted to `type`: kInt64 or kFloat32.
@@ -144,6 +114,30 @@ class Definition {
   Output output(const char* name, DataType type, const std::vector<Expr>& shape) {
     return declare(name, type, shape, nullptr);
   }
+
+  Output output(const char* name, DataType type, const std::vector<Expr>& shape, const OutputOptions& options) {
+    Output declared = output(name, type, shape);
+    FerruleOutputTraits traits{static_cast<int32_t>(options.layout), options.strided ? 1 : 0};
+    for (const Input& input : options.overwrites) {
+      if (input && input.abi().index < 64) traits.overwrites |= uint64_t{1} << input.abi().index;
+    }
+    std::vector<const FerruleExpr*> viewStrides;
+    if (const std::optional<InputView>& view = options.view) {
+      if (view->strides.size() != shape.size()) throw std::invalid_argument("a view needs a stride for each axis");
+      viewStrides = own(view->strides);
+      traits.viewed = &view->of.abi();
+      traits.viewOffset = own(view->offset);
+      traits.viewStrides = viewStrides.data();
+      traits.viewCondition = own(view->when);
+    }
+    throwStatus(abi_->outputTraits(abi_, &traits, declared.strides.data()));
+    declared.rank = static_cast<int32_t>(shape.size());
+    return declared;
+  }
+
+  /// Says that the first output holds `input`, from `start` on along `axis`, so that the host may have it computed
+  /// there. The result is 1 if it was: the tactic must then not copy it.
+  Expr part(const Input& input, int axis, Expr start) { return abi_->part(abi_, input.abi().index, axis, own(start)); }
 
   /// An output that starts as `input`, in the same memory where nothing else needs it.
   Output outputInPlace(const char* name, const Input& input) { return outputInPlace(name, input, input.shape()); }
