@@ -42,9 +42,8 @@ file(GLOB kernels CONFIGURE_DEPENDS dense/*.kernel)
 ferrule_add_plugin(ferrule_dense SOURCES dense/library.cpp KERNELS ${kernels})
 ferrule_bundle(ferrule_dense plugins)
 
-set(host ${PROJECT_SOURCE_DIR}/hosts/onnxruntime)
-add_library(ferrule_ort_adapter STATIC ${host}/custom_op.cpp)
-target_include_directories(ferrule_ort_adapter PUBLIC ${host})
+add_library(ferrule_ort_adapter STATIC delegates/onnxruntime/adapter/custom_op.cpp)
+target_include_directories(ferrule_ort_adapter PUBLIC delegates/onnxruntime/adapter)
 target_include_directories(ferrule_ort_adapter SYSTEM PUBLIC ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(ferrule_ort_adapter PUBLIC Ferrule::headers)
 

@@ -31,8 +31,8 @@ target_link_libraries(ferrule_internal INTERFACE fmt::fmt)
 add_custom_command(
   OUTPUT ${generated}/format_generated.h
   COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --gen-object-api --gen-compare -o ${generated}
-          ${CMAKE_CURRENT_SOURCE_DIR}/engine/format.fbs
-  DEPENDS engine/format.fbs
+          ${CMAKE_CURRENT_SOURCE_DIR}/format/format.fbs
+  DEPENDS format/format.fbs
   VERBATIM)
 
 # Each of these becomes a string literal, NAME.inc.
@@ -46,7 +46,8 @@ foreach(path IN LISTS headers templates ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/target
   file(CONFIGURE OUTPUT ${generated}/${name}.inc CONTENT [[R"embedded(@text@)embedded"]] @ONLY)
 endforeach()
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS core/*.cpp registry/*.cpp transport/*.cpp engine/*.cpp micro/*.c)
+file(GLOB runtime_sources CONFIGURE_DEPENDS micro/*.c core/*.cpp registry/*.cpp transport/*.cpp format/*.cpp
+     definition/*.cpp binding/*.cpp execution/*.cpp hosting/*.cpp engine/*.cpp)
 add_library(ferrule_runtime SHARED ${runtime_sources} ${generated}/format_generated.h)
 set_target_properties(ferrule_runtime PROPERTIES OUTPUT_NAME ferrule)
 target_link_libraries(ferrule_runtime PUBLIC Ferrule::headers INTERFACE ferrule_libstdcxx

@@ -17,7 +17,7 @@
 namespace ferrule {
 
 /// An expression as plain data. Operands are earlier entries of the same array, so an array of these is the stored
-/// form. A dimension, stride or scalar has its input in `a` and its axis in `b`; a size has its bound in `a`.
+/// form. A leaf has its input or output in `a`, and its axis or element in `b`; a size has its bound in `a`.
 struct Formula {
   int32_t op = FERRULE_EXPR_CONSTANT;
   int32_t a = 0;
@@ -45,6 +45,9 @@ class FERRULE_API ExprPool : public FerruleExprPool {
   Expr dimension(int32_t input, int32_t axis) { return intern({FERRULE_EXPR_DIMENSION, input, axis}); }
   Expr stride(int32_t input, int32_t axis) { return intern({FERRULE_EXPR_STRIDE, input, axis}); }
   Expr scalar(int32_t input) { return intern({FERRULE_EXPR_SCALAR, input}); }
+  Expr element(int32_t input, int32_t index) { return intern({FERRULE_EXPR_ELEMENT, input, index}); }
+  Expr outputStride(int32_t output, int32_t axis) { return intern({FERRULE_EXPR_OUTPUT_STRIDE, output, axis}); }
+  Expr inPlace(int32_t input) { return intern({FERRULE_EXPR_IN_PLACE, input}); }
   Expr workers() { return intern({FERRULE_EXPR_WORKERS}); }
   Expr size(int32_t index, const FerruleExpr& bound) { return intern({FERRULE_EXPR_SIZE, bound.id, 0, 0, index}); }
 
@@ -82,7 +85,7 @@ class FERRULE_API Evaluator {
 
   explicit Evaluator(std::span<const Formula> formulas);
 
-  /// Asks `read(formula)` for each dimension, stride, scalar and worker count; it may answer with `std::nullopt`.
+  /// Asks `read(formula)` for each leaf that is no constant; it may answer with `std::nullopt`.
   /// Evaluates only if an answer has changed, and says whether one has.
   template <class Read>
   bool update(const Read& read) {

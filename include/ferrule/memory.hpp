@@ -65,6 +65,12 @@ class FERRULE_API Memory {
   mutable std::mutex mutex_;
   mutable std::vector<Use> uses_;
   mutable size_t marks_ = 0;
+
+ public:
+  /// On a device of handles, gives a handle for `size` bytes from `offset` on, with which an engine keeps many tensors
+  /// in one buffer. The offset is a multiple of `sliceAlignment`, which is 0 where there is no such function.
+  std::function<std::shared_ptr<void>(size_t offset, size_t size)> slice;
+  size_t sliceAlignment = 0;
 };
 
 }  // namespace ferrule::transport

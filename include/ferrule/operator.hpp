@@ -26,6 +26,9 @@ struct InputKind {
   bool present = false;
   DataType type = DataType::kNone;
   int32_t rank = FERRULE_ANY_RANK;
+  int32_t length = -1;  ///< Its number of elements, which matters to an operator that reads it as a list.
+
+  bool operator==(const InputKind&) const = default;
 };
 
 /// What an operator declares for one set of input types and ranks. Formulas are named by their index.

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "core/processor.hpp"
-#include "engine/target_choice.hpp"
+#include "binding/target_choice.hpp"
 
 namespace ferrule::detail {
 namespace {

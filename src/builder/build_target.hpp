@@ -8,8 +8,8 @@
 #include <string>
 
 #include "codegen/toolchain.hpp"
-#include "engine/format.hpp"
-#include "engine/machine.hpp"
+#include "format/format.hpp"
+#include "definition/machine.hpp"
 
 namespace ferrule::detail {
 

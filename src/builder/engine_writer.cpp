@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "core/fail.hpp"
-#include "engine/engine_file.hpp"
+#include "format/engine_file.hpp"
 
 namespace ferrule::detail {
 namespace {

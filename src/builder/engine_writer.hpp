@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "builder/matching.hpp"
-#include "engine/format.hpp"
+#include "format/format.hpp"
 
 namespace ferrule::detail {
 

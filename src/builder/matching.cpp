@@ -8,12 +8,12 @@
 
 #include "core/fail.hpp"
 #include "core/numbers.hpp"
-#include "engine/bound_operator.hpp"
+#include "binding/bound_operator.hpp"
 
 namespace ferrule::detail {
 namespace {
 
-bool hasUnknownType(const InputSignature& input) {
+bool hasUnknownType(const InputKind& input) {
   return input.present && input.type == DataType::kNone;
 }
 
@@ -140,7 +140,7 @@ class Analyzer final : public pb::ISchemaRegistry {
       // Another's type may be assumed, since the delegate checks it; a standard node is safer left to the delegate.
       match.lacksTypes = match.isStandard && std::ranges::any_of(match.signature, hasUnknownType);
       if (match.lacksTypes) fail(ErrorCode::kInvalidModel, "the type of one of its inputs is not known");
-      Definition definition = match.instance->define(match.signature);
+      PlanWithCode definition = match.instance->define(match.signature);
       if (candidate.outputCount > std::ssize(definition.plan.outputs)) {
         fail(ErrorCode::kInvalidModel, "it has {} outputs, but the node lists {}", definition.plan.outputs.size(),
              candidate.outputCount);

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "builder/import.hpp"
-#include "engine/instance.hpp"
-#include "engine/plan.hpp"
+#include "definition/instance.hpp"
+#include "format/plan.hpp"
 
 namespace ferrule::detail {
 
@@ -33,12 +33,12 @@ struct Match {
   bool isCertain() const;
 
   std::shared_ptr<Instance> instance;
-  std::optional<Definition> definition;  ///< Absent where no operator takes the node.
+  std::optional<PlanWithCode> definition;  ///< Absent where no operator takes the node.
   std::string refusal;                   ///< Why none does.
   bool isStandard = false;               ///< Whether ONNX defines the node's type.
   bool hasCreator = false;
   bool lacksTypes = false;  ///< Whether it was refused only since an input's type is not known.
-  std::vector<InputSignature> signature;
+  std::vector<InputKind> signature;
   /// As the model declares them; then, if the caller gave ranges, at the most and at the typical shapes.
   std::vector<KnownInputs> cases;
   std::vector<pb::TypeProto> outputTypes;

@@ -10,7 +10,7 @@
 
 #include "core/fail.hpp"
 #include "core/numbers.hpp"
-#include "engine/engine_file.hpp"
+#include "format/engine_file.hpp"
 
 namespace ferrule::detail {
 

@@ -10,7 +10,7 @@
 #include <random>
 
 #include "core/fail.hpp"
-#include "engine/runner.hpp"
+#include "execution/runner.hpp"
 
 namespace ferrule::detail {
 namespace {
@@ -79,7 +79,7 @@ Seconds timeRuns(const Program& program, const std::vector<Tensor>& inputs) {
   return best;
 }
 
-std::vector<size_t> withinLimits(const Match& match, const Definition& definition, const Side& side) {
+std::vector<size_t> withinLimits(const Match& match, const PlanWithCode& definition, const Side& side) {
   std::vector<size_t> eligible;
   std::exception_ptr firstFailure;
   for (const size_t tactic : definition.tacticsFor(side.machine())) {
@@ -105,7 +105,7 @@ std::string describeRace(const Match& match, const std::vector<size_t>& tactics,
                          int threads) {
   const auto hash = std::hash<std::string_view>();
   const Creator& creator = *match.instance->creator();
-  const Definition& definition = match.definition.value();
+  const PlanWithCode& definition = match.definition.value();
   std::error_code absent;
   std::string text =
       fmt::format("{:?} {:?} {:?}\n{:?} {} {}\n{:?} {:?} {:?} {}\n", creator.nameSpace, creator.name, creator.version,
@@ -137,7 +137,7 @@ std::string describeRace(const Match& match, const std::vector<size_t>& tactics,
 }  // namespace
 
 size_t TacticChooser::choose(const std::string& label, const Match& match, const Side& side) {
-  const Definition& definition = match.definition.value();
+  const PlanWithCode& definition = match.definition.value();
   checkShapes(match, definition.plan);
   const std::vector<size_t> eligible = withinLimits(match, definition, side);
   if (eligible.size() == 1 || side.device() == nullptr) return eligible[0];

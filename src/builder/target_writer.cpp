@@ -7,7 +7,7 @@
 
 #include "builder/free_nodes.hpp"
 #include "core/fail.hpp"
-#include "engine/bound_operator.hpp"
+#include "binding/bound_operator.hpp"
 
 namespace ferrule::detail {
 namespace {
@@ -75,7 +75,7 @@ std::unique_ptr<format::TargetT> TargetWriter::write(const std::vector<Stage>& s
 
 std::unique_ptr<format::NodeT> TargetWriter::writeNode(const pb::NodeProto& node, bool onDevice, bool isGuest) {
   const Match& match = analysis_.matches.at(node.name());
-  const Definition& definition = match.definition.value();
+  const PlanWithCode& definition = match.definition.value();
   const Creator& creator = *match.instance->creator();
   const std::string label = labelOf(node.name(), creator.nameSpace, creator.name);
   try {
@@ -116,7 +116,7 @@ std::unique_ptr<format::NodeT> TargetWriter::writeNode(const pb::NodeProto& node
 }
 
 int32_t TargetWriter::writeModule(const Match& match, size_t tactic, bool onDevice) {
-  const Definition& definition = match.definition.value();
+  const PlanWithCode& definition = match.definition.value();
   const FerruleModule* module = definition.code[tactic].module;
   if (module == nullptr) return -1;
   // Without the device, the same kernels for the CPU tell whether the launches fit them.

@@ -119,18 +119,19 @@ class Checker {
     if (options_.onRun) options_.onRun(fmt::format("{} {}, for {}", report_.name, where, case_->describe()));
     try {
       body();
+    } catch (const LimitError& error) {
+      // A clean refusal of a made-up shape is no fault.
+      if (case_->isAuthors) complain("error", error.what());
     } catch (const Error& error) {
-      // A clean refusal of a made-up shape, as of one past a device's limits, is no fault.
-      const bool isPastLimit = std::string_view(error.what()).find(", and the limit is ") != std::string_view::npos;
-      if (case_->isAuthors || !isPastLimit) complain("error", error.what());
+      complain("error", error.what());
     }
   }
 
   void checkCase() {
-    std::vector<InputSignature> signature;
-    std::ranges::transform(case_->inputs, std::back_inserter(signature), signatureOf);
+    std::vector<InputKind> signature;
+    std::ranges::transform(case_->inputs, std::back_inserter(signature), kindOf);
     const auto instance = std::make_shared<Instance>(creator_, case_->fields);
-    const Definition definition = instance->define(signature);
+    const PlanWithCode definition = instance->define(signature);
     plan_ = &definition.plan;
     instance->prepare(plan_->inputs.size());
     if (options_.devices.empty()) noteUntried(definition);
@@ -147,7 +148,7 @@ class Checker {
       attempt("in a saved engine", [&] { checkSaved(); });
   }
 
-  void noteUntried(const Definition& definition) {
+  void noteUntried(const PlanWithCode& definition) {
     const std::map<std::string, std::string> absent = transport::getAbsentSchemes();
     for (const std::string scheme : kSchemes) {
       if (!transport::getTransportsForScheme(scheme).empty()) continue;

@@ -10,8 +10,8 @@
 
 #include "check/check_case.hpp"
 #include "core/numbers.hpp"
-#include "engine/instance.hpp"
-#include "engine/plan.hpp"
+#include "definition/instance.hpp"
+#include "format/plan.hpp"
 
 namespace ferrule::detail {
 namespace {
@@ -55,7 +55,7 @@ class Generator {
     const Instance instance(schema_.creator, fields);
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
       try {
-        const Definition definition = instance.define(drawSignature(index, attempt));
+        const PlanWithCode definition = instance.define(drawSignature(index, attempt));
         if (const auto shapes = drawShapes(definition.plan, index)) return addCase(fields, definition.plan, *shapes);
       } catch (const Error&) {
         continue;  // It refuses these types, ranks or shapes.
@@ -67,8 +67,8 @@ class Generator {
   }
 
   /// The cases take the types in turn, the same for every input that has it.
-  std::vector<InputSignature> drawSignature(int index, int attempt) {
-    std::vector<InputSignature> signature;
+  std::vector<InputKind> drawSignature(int index, int attempt) {
+    std::vector<InputKind> signature;
     const auto sharedRank = static_cast<int32_t>(attempt == 0 ? 1 + index % 4 : 1 + random_() % 5);
     for (const OperatorSchema::Input& input : schema_.inputs) {
       uint64_t types = input.types;

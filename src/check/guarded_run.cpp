@@ -8,7 +8,7 @@
 #include <deque>
 
 #include "core/files.hpp"
-#include "engine/node_state.hpp"
+#include "execution/node_state.hpp"
 
 namespace ferrule::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/bound_operator.hpp"
+#include "binding/bound_operator.hpp"
 
 namespace ferrule::detail {
 

@@ -18,6 +18,10 @@ void detail::throwFormatted(ErrorCode code, fmt::string_view text, fmt::format_a
 void detail::rethrowWith(ErrorCode code, const std::string& context) {
   try {
     throw;
+  } catch (const LimitError& error) {
+    throw LimitError(error.code(), context + ": " + error.what());
+  } catch (const DelegateError& error) {
+    throw DelegateError(error.code(), context + ": " + error.what());
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", context, error.what());
   } catch (const std::bad_alloc&) {

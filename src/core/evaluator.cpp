@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 
 #include "core/formula.hpp"
 
@@ -17,6 +19,17 @@ Result divide(int32_t op, int64_t a, int64_t b) {
   if (op == FERRULE_EXPR_MODULO) return {truncatedUp ? rest + b : rest, kKnown};
   const int64_t floor = a / b - (truncatedUp ? 1 : 0);
   return {op == FERRULE_EXPR_CEIL_DIVIDE && rest != 0 ? floor + 1 : floor, kKnown};
+}
+
+Result computeInFloats(int32_t op, int64_t a, int64_t b) {
+  const auto bitsOf = [](float real) { return Result{std::bit_cast<int32_t>(real), kKnown}; };
+  if (op == FERRULE_EXPR_TO_FLOAT) return bitsOf(static_cast<float>(a));
+  const auto x = std::bit_cast<float>(static_cast<int32_t>(a));
+  const auto y = std::bit_cast<float>(static_cast<int32_t>(b));
+  if (op == FERRULE_EXPR_FLOAT_ADD) return bitsOf(x + y);
+  if (op == FERRULE_EXPR_FLOAT_MULTIPLY) return bitsOf(x * y);
+  if (op == FERRULE_EXPR_FLOAT_DIVIDE) return bitsOf(x / y);
+  return std::abs(x) < 0x1p63F ? Result{static_cast<int64_t>(x), kKnown} : Result{0, kOverflow};
 }
 
 }  // namespace
@@ -40,14 +53,14 @@ Result detail::compute(int32_t op, int64_t a, int64_t b) {
     case FERRULE_EXPR_LESS:
       return {a < b ? 1 : 0, kKnown};
     default:
-      return divide(op, a, b);
+      return op > FERRULE_EXPR_SELECT ? computeInFloats(op, a, b) : divide(op, a, b);
   }
 }
 
 bool isWellFormed(std::span<const Formula> formulas) {
   for (size_t id = 0; id < formulas.size(); ++id) {
     const Formula& formula = formulas[id];
-    if (formula.op < FERRULE_EXPR_CONSTANT || formula.op > FERRULE_EXPR_SELECT) return false;
+    if (formula.op < FERRULE_EXPR_CONSTANT || formula.op > FERRULE_EXPR_IN_PLACE) return false;
     const std::array operands{formula.a, formula.b, formula.c};
     for (int i = 0; i < detail::operandCount(formula.op); ++i) {
       if (static_cast<size_t>(operands[i]) >= id) return false;

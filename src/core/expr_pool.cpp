@@ -92,7 +92,7 @@ const FerruleExpr* ExprPool::intern(const Formula& formula) {
 
 const FerruleExpr* ExprPool::fold(int32_t op, const FerruleExpr* a, const FerruleExpr* b, const FerruleExpr* c) {
   const auto isOurs = [this](const FerruleExpr* expr) { return expr != nullptr && expr->pool == this; };
-  if (op < FERRULE_EXPR_ADD || op > FERRULE_EXPR_SELECT || !isOurs(a) || !isOurs(b)) return nullptr;
+  if (op < FERRULE_EXPR_ADD || op > FERRULE_EXPR_TRUNCATE || !isOurs(a) || !isOurs(b)) return nullptr;
   if (op == FERRULE_EXPR_SELECT) {
     if (!isOurs(c)) return nullptr;
     if (a->op == FERRULE_EXPR_CONSTANT) return a->value != 0 ? b : c;

@@ -6,7 +6,9 @@ namespace ferrule::detail {
 
 /// How many of `a`, `b` and `c` are other formulas.
 constexpr int operandCount(int32_t op) {
-  return op < FERRULE_EXPR_SIZE ? 0 : op == FERRULE_EXPR_SIZE ? 1 : op == FERRULE_EXPR_SELECT ? 3 : 2;
+  if (op < FERRULE_EXPR_SIZE || op > FERRULE_EXPR_TRUNCATE) return 0;
+  if (op == FERRULE_EXPR_SIZE) return 1;
+  return op == FERRULE_EXPR_SELECT ? 3 : 2;
 }
 
 /// Applies an operation of two operands.

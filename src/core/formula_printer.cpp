@@ -14,17 +14,9 @@ struct Spelling {
   int precedence;  ///< 0 for a function.
 };
 
-constexpr std::array<Spelling, FERRULE_EXPR_SELECT - FERRULE_EXPR_ADD + 1> kSpellings{{{" + ", 2},
-                                                                                       {" - ", 2},
-                                                                                       {" * ", 3},
-                                                                                       {" / ", 3},
-                                                                                       {"ceilDiv", 0},
-                                                                                       {" % ", 3},
-                                                                                       {"min", 0},
-                                                                                       {"max", 0},
-                                                                                       {" == ", 1},
-                                                                                       {" < ", 1},
-                                                                                       {"select", 0}}};
+/// From FERRULE_EXPR_ADD on.
+constexpr auto kSpellings = std::to_array<Spelling>({{" + ", 2}, {" - ", 2}, {" * ", 3}, {" / ", 3}, {"ceilDiv", 0}, {" % ", 3},
+ {"min", 0}, {"max", 0}, {" == ", 1}, {" < ", 1}, {"select", 0}, {"floatAdd", 0}, {"floatMultiply", 0}, {"floatDivide", 0}, {"toFloat", 0}, {"toInteger", 0}});
 
 class FormulaPrinter {
  public:
@@ -34,12 +26,12 @@ class FormulaPrinter {
   std::string print(int32_t id, int outer = 0) {
     if (++terms_ > kMostTerms) return "...";
     const Formula& formula = formulas_[id];
-    if (formula.op < FERRULE_EXPR_ADD) return printLeaf(formula);
+    if (detail::operandCount(formula.op) < 2) return printLeaf(formula);
     const auto [text, precedence] = kSpellings[formula.op - FERRULE_EXPR_ADD];
     // Comparisons do not chain, so both their sides bind tighter.
     std::string result = print(formula.a, precedence == 1 ? 2 : precedence);
     if (precedence == 0) {
-      result += ", " + print(formula.b);
+      if (formula.op < FERRULE_EXPR_TO_FLOAT) result += ", " + print(formula.b);
       if (formula.op == FERRULE_EXPR_SELECT) result += ", " + print(formula.c);
       return std::string(text) + "(" + result + ")";
     }
@@ -52,10 +44,14 @@ class FormulaPrinter {
     if (formula.op == FERRULE_EXPR_CONSTANT) return std::to_string(formula.value);
     if (formula.op == FERRULE_EXPR_WORKERS) return "workers";
     if (formula.op == FERRULE_EXPR_SIZE) return "upTo(" + print(formula.a) + ")";
+    const std::string index = "[" + std::to_string(formula.b) + "]";
+    if (formula.op == FERRULE_EXPR_OUTPUT_STRIDE) return "output" + std::to_string(formula.a) + ".strides" + index;
     const auto input = static_cast<size_t>(formula.a);
     std::string name = input < names_.size() ? names_[input] : "input" + std::to_string(input);
     if (formula.op == FERRULE_EXPR_SCALAR) return name;
-    return name + (formula.op == FERRULE_EXPR_STRIDE ? ".strides[" : ".shape[") + std::to_string(formula.b) + "]";
+    if (formula.op == FERRULE_EXPR_ELEMENT) return name + index;
+    if (formula.op == FERRULE_EXPR_IN_PLACE) return "inPlace(" + name + ")";
+    return name + (formula.op == FERRULE_EXPR_STRIDE ? ".strides" : ".shape") + index;
   }
 
   std::span<const Formula> formulas_;

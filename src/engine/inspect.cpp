@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
-#include "engine/engine_file.hpp"
-#include "engine/plan.hpp"
-#include "engine/schedule.hpp"
+#include "format/engine_file.hpp"
+#include "format/plan.hpp"
+#include "binding/schedule.hpp"
 
 namespace ferrule {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "core/fail.hpp"
 #include "core/processor.hpp"
-#include "engine/bound_delegate.hpp"
-#include "engine/plugin_lookup.hpp"
+#include "binding/bound_delegate.hpp"
+#include "binding/plugin_lookup.hpp"
 
 namespace ferrule::detail {
 namespace {
@@ -169,7 +169,7 @@ class Binder {
   std::vector<std::optional<transport::KernelCode>> codes_;  ///< By module.
   std::vector<Bound> latest_;                                ///< By plan.
   std::array<std::optional<BindingCache>, 2> caches_;        ///< Of the host and the device.
-  std::vector<InputSignature> signature_;
+  std::vector<InputKind> signature_;
 };
 
 void checkInput(const TensorSpec& spec, const format::PortT& port, const Tensor& given) {

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "core/pool.hpp"
-#include "engine/engine_file.hpp"
-#include "engine/program.hpp"
-#include "engine/runner.hpp"
-#include "engine/target_choice.hpp"
+#include "format/engine_file.hpp"
+#include "binding/program.hpp"
+#include "execution/runner.hpp"
+#include "binding/target_choice.hpp"
 
 namespace ferrule::detail {
 

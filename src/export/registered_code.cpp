@@ -4,8 +4,8 @@
 #include <map>
 
 #include "core/fail.hpp"
-#include "engine/bound_operator.hpp"
-#include "engine/plugin_lookup.hpp"
+#include "binding/bound_operator.hpp"
+#include "binding/plugin_lookup.hpp"
 
 namespace ferrule::detail {
 
@@ -26,11 +26,10 @@ format::TargetT withRegisteredCode(const EngineFile& file, const format::TargetT
       std::vector<Tensor> constants;
       constants.reserve(node.inputs.size());
       for (const int32_t value : node.inputs) constants.push_back(file.constant(value));
-      std::vector<InputSignature> signature;
-      signature.reserve(stored.inputs.size());
+      std::vector<InputKind> signature;
       for (const auto& input : stored.inputs) signature.push_back({input.type != 0, fromOnnx(input.type), input.rank});
       const Instance instance(creator, node.fields, std::move(constants));
-      const Definition definition = instance.define(signature);
+      const PlanWithCode definition = instance.define(signature);
       const auto& tactics = definition.plan.tactics;
       const auto tactic = std::ranges::find(tactics, stored.tactics[0].name, &format::TacticT::name);
       if (tactic == tactics.end()) fail(ErrorCode::kNotFound, "it has no tactic {:?}", stored.tactics[0].name);

@@ -2,7 +2,7 @@
 
 #include <ferrule/registry.hpp>
 
-#include "engine/engine_file.hpp"
+#include "format/engine_file.hpp"
 
 namespace ferrule::detail {
 

@@ -7,8 +7,8 @@
 #include "builder/proto.hpp"
 #include "core/fail.hpp"
 #include "core/numbers.hpp"
-#include "engine/bound_operator.hpp"
-#include "engine/plan.hpp"
+#include "binding/bound_operator.hpp"
+#include "format/plan.hpp"
 
 namespace ferrule::detail {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "codegen/cpu_module.hpp"
-#include "engine/engine_file.hpp"
+#include "format/engine_file.hpp"
 
 namespace ferrule::detail {
 

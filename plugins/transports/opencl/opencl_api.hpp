@@ -23,6 +23,7 @@ struct Api {
   FERRULE_IMPORT(library, clCreateKernel);
   FERRULE_IMPORT(library, clCreateProgramWithBinary);
   FERRULE_IMPORT(library, clCreateProgramWithSource);
+  FERRULE_IMPORT(library, clCreateSubBuffer);
   FERRULE_IMPORT(library, clEnqueueBarrierWithWaitList);
   FERRULE_IMPORT(library, clEnqueueCopyBuffer);
   FERRULE_IMPORT(library, clEnqueueMarkerWithWaitList);

@@ -73,6 +73,12 @@ Device::MemoryPointer Device::allocate(size_t bytes) {
   cl_mem handle = buffer.get();
   auto memory = describe(handle, bytes, std::move(buffer));
   memory->host = host;
+  memory->sliceAlignment = sliceAlignment_;
+  memory->slice = [handle](size_t offset, size_t size) -> std::shared_ptr<void> {
+    const cl_buffer_region region{offset, size};
+    return create("clCreateSubBuffer", api().clReleaseMemObject, api().clCreateSubBuffer, handle, cl_mem_flags{0},
+                  cl_buffer_create_type{CL_BUFFER_CREATE_TYPE_REGION}, &region);
+  };
   memory->releaseIsOrdered = true;
   return memory;
 }
