@@ -90,6 +90,7 @@ endif()
 
 add_executable(ferrule_host_test cpp/onnxruntime_host_test.cpp)
 target_link_libraries(ferrule_host_test PRIVATE ferrule_test_support $<COMPILE_ONLY:ferrule_ort_adapter>)
+target_include_directories(ferrule_host_test PRIVATE ${PROJECT_SOURCE_DIR}/hosts/onnxruntime)
 add_dependencies(ferrule_host_test ferrule_custom_ops)
 add_test(NAME hosts COMMAND ferrule_host_test)
 set_tests_properties(hosts PROPERTIES ${on_stand_in})

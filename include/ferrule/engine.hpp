@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -119,8 +120,10 @@ class FERRULE_API Engine {
   const std::string& device() const;
   const PluginRegistry& registry() const;
 
-  /// The engine's file.
+  /// The engine's file. From then on the engine also holds the originals of the weights that it has rearranged.
   std::span<const std::byte> bytes() const;
+  /// Lends the file to `read`, which must not ask for it again, and keeps no such originals afterwards.
+  void readBytes(const std::function<void(std::span<const std::byte>)>& read) const;
   /// Replaces `path` atomically: a failure leaves an earlier file as it was.
   void save(const std::filesystem::path& path) const;
 

@@ -36,7 +36,7 @@ struct OperatorSchema {
   Fields exampleFields;  ///< Values of the required fields that it accepts.
 };
 
-/// Asks the operator's `define`, with its default fields; required numbers are also tried at 1, 2 and 64. Throws if it
+/// Gives the schema that the operator declares. Without one it asks `define`, with the default fields; required numbers are also tried at 1, 2 and 64. Throws if it
 /// refuses all that.
 FERRULE_API OperatorSchema schemaOf(const CreatorHandle& creator);
 

@@ -54,7 +54,7 @@ def _evaluator(formulas: Sequence[Formula], inputs: Sequence[Any], symbolic: boo
         if op in (Op.DIMENSION, Op.SCALAR):
             leaf = inputs[a].shape[b] if op == Op.DIMENSION else inputs[a]
             return leaf if isinstance(leaf, int) or (symbolic and isinstance(leaf, torch.SymInt)) else None
-        if op < Op.ADD:
+        if not Op.ADD <= op <= Op.SELECT:
             return None
         if op == Op.SELECT and isinstance(value(a), int):
             return value(b if value(a) else c)

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <ferrule/device.hpp>
-#include <ferrule/registry.hpp>
-
 #include <ferrule/abi.h>
 
+#include <ferrule/device.hpp>
 #include <ferrule/registry.hpp>
 
 #include <atomic>

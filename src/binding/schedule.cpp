@@ -15,7 +15,8 @@ namespace {
 /// that fill them.
 class Router {
  public:
-  Router(const Dataflow& flow, Schedule& schedule) : flow_(flow), schedule_(schedule), places_(flow.values.size()) {}
+  Router(const Dataflow& flow, Schedule& schedule, bool deviceHasArenas)
+ : flow_(flow), schedule_(schedule), deviceHasArenas_(deviceHasArenas), places_(flow.values.size()) {}
 
   void route(const std::vector<size_t>& starts) {
     for (size_t i = 0; i < flow_.steps.size(); ++i) {
@@ -135,7 +136,7 @@ class Router {
     if (step.replaces > 0) return places_[step.outputs[i]].inRegion;
     Place& place = claim(step.outputs[i]);
     place.inRegion = addTensor(region, step.outputs[i]);
-    if (place.lastReader < end) return place.inRegion;
+    if (place.lastReader < end && (deviceHasArenas_ || !step.onDevice)) return place.inRegion;
     place.made = addRegister(step.outputs[i], step.onDevice);
     schedule_.registers[place.made].channelsLast = step.plan->outputs[i].channels_last;
     region.tensors[place.inRegion].output = static_cast<int32_t>(region.outputs.size());
@@ -174,6 +175,7 @@ class Router {
 
   const Dataflow& flow_;
   Schedule& schedule_;
+  bool deviceHasArenas_;
   std::vector<Place> places_;
   std::map<int32_t, int32_t> regionInputs_;  ///< The tensors of the region that is being routed, by their registers.
 };
@@ -182,7 +184,7 @@ class Router {
 
 Schedule makeSchedule(const Dataflow& flow, const ScheduleOptions& options) {
   Schedule schedule;
-  Router(flow, schedule).route(cutIntoRegions(flow, options.deviceHasArenas));
+  Router(flow, schedule, options.deviceHasArenas).route(cutIntoRegions(flow, options.deviceHasArenas));
   assignSlots(flow, schedule, options.sidesShare);
   return schedule;
 }

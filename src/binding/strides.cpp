@@ -11,7 +11,8 @@ Shape stridesOf(const Shape& shape, bool channelsLast, int64_t pitch) {
   for (size_t axis = shape.size(); axis-- > 0;) {
     const bool isChannels = hasPixels && axis == 1;
     strides[axis] = isChannels ? 1 : step;
-    if (!isChannels) step *= shape[axis];
+    // Only an empty tensor has extents whose product overflows.
+    if (!isChannels && __builtin_mul_overflow(step, shape[axis], &step)) step = 0;
   }
   return strides;
 }
@@ -59,11 +60,16 @@ void StrideRule::add(const StrideRule& other) {
 }
 
 bool StrideRule::takes(const Shape& shape, const Shape& strides) const {
-  if (channelsLast && !areAlike(shape, strides, stridesOf(shape, true, pitchOf(shape, strides)))) return false;
-  Shape wanted = stridesOf(shape, false);
+  return areAlike(shape, strides, StrideRule{stridedAxes}.tidied(shape, strides)) &&
+         (!channelsLast || areAlike(shape, strides, tidied(shape, strides)));
+}
+
+Shape StrideRule::tidied(const Shape& shape, const Shape& strides) const {
+  if (channelsLast) return stridesOf(shape, true, pitchOf(shape, strides));
+  Shape result = stridesOf(shape, false);
   for (size_t axis = 0; axis < std::min<size_t>(stridedAxes, shape.size()); ++axis)
-    wanted[axis] = std::max<int64_t>(strides[axis], 0);
-  return areAlike(shape, strides, wanted);
+    result[axis] = std::max<int64_t>(strides[axis], 0);
+  return result;
 }
 
 }  // namespace ferrule::detail

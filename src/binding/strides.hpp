@@ -29,6 +29,9 @@ struct StrideRule {
 
   bool takes(const Shape& shape, const Shape& strides) const;
 
+  /// Strides that it takes, with those of the axes of one element as its kernels expect them.
+  Shape tidied(const Shape& shape, const Shape& strides) const;
+
   int32_t stridedAxes = FERRULE_MAX_RANK;  ///< The axes after these are dense.
   bool channelsLast = false;
 };

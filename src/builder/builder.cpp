@@ -12,6 +12,7 @@
 #include "builder/target_writer.hpp"
 #include "core/exit.hpp"
 #include "core/fail.hpp"
+#include "engine/binder.hpp"
 #include "engine/loaded_engine.hpp"
 
 namespace ferrule {

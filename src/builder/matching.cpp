@@ -140,7 +140,7 @@ class Analyzer final : public pb::ISchemaRegistry {
       // Another's type may be assumed, since the delegate checks it; a standard node is safer left to the delegate.
       match.lacksTypes = match.isStandard && std::ranges::any_of(match.signature, hasUnknownType);
       if (match.lacksTypes) fail(ErrorCode::kInvalidModel, "the type of one of its inputs is not known");
-      PlanWithCode definition = match.instance->define(match.signature);
+      PlanWithCode definition = match.instance->define({match.signature});
       if (candidate.outputCount > std::ssize(definition.plan.outputs)) {
         fail(ErrorCode::kInvalidModel, "it has {} outputs, but the node lists {}", definition.plan.outputs.size(),
              candidate.outputCount);

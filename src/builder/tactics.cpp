@@ -64,7 +64,7 @@ std::optional<std::vector<Tensor>> sampleInputs(const Match& match, const Plan& 
 
 Seconds timeRuns(const Program& program, const std::vector<Tensor>& inputs) {
   Runner runner(program);
-  std::vector<Tensor> buffers(program.graph.outputs.size());
+  std::vector<Tensor> buffers(program.flow.outputs.size());
   runner.run(inputs, {}, buffers, nullptr);
   std::vector<Tensor> results = buffers;
   Seconds best = Seconds::max();
@@ -153,12 +153,12 @@ size_t TacticChooser::choose(const std::string& label, const Match& match, const
   std::vector<Tensor> constants = match.cases.back().constants;
   constants.resize(definition.plan.inputs.size());
   const auto instance = std::make_shared<Instance>(match.instance->creator(), match.instance->fields(), constants);
-  instance->prepare(constants.size());
+  instance->prepare(definition.plan, device.info().device);
   size_t fastest = eligible[0];
   Seconds best = Seconds::max();
   for (const size_t tactic : eligible) {
     const std::string& name = definition.plan.tactics[tactic].name;
-    const auto op = std::make_shared<BoundOperator>(label, instance, match.signature, name, device);
+    const auto op = std::make_shared<BoundOperator>(label, instance, Signature{match.signature}, name, device);
     try {
       const Seconds took = timeRuns(*Program::single(op, constants, threads_), *inputs);
       log(LogLevel::kInfo, fmt::format("{}: tactic {} takes {:.1f} us", label, name, took.count() * 1e6));

@@ -172,12 +172,17 @@ void TargetWriter::adoptGuests(pb::GraphProto& graph, format::PartT& part, std::
     }
     // Each guest is a type of its own, with exactly its tensors. That leaves the delegate's operator of the same name
     // to the nodes that ours refused.
-    format::NodeT& guest = *part.guests.emplace_back(writeNode(node, onDevice, true));
-    guest.guest_type = node.op_type() + "_" + std::to_string(part.guests.size());
+    format::GuestT& group = *part.guests.emplace_back(std::make_unique<format::GuestT>());
+    format::NodeT& guest = *group.nodes.emplace_back(writeNode(node, onDevice, true));
+    group.outputs = guest.outputs;
+    for (int i = 0; i < node.input_size(); ++i) {
+      if (!node.input(i).empty() && !match.cases[0].constants[i]) group.inputs.push_back(guest.inputs[i]);
+    }
+    group.type = node.op_type() + "_" + std::to_string(part.guests.size());
     pb::NodeProto renamed;
     renamed.set_name(node.name());
     renamed.set_domain(FERRULE_GUEST_DOMAIN);
-    renamed.set_op_type(guest.guest_type);
+    renamed.set_op_type(group.type);
     for (int i = 0; i < node.input_size(); ++i) {
       if (!node.input(i).empty() && !match.cases[0].constants[i]) renamed.add_input(node.input(i));
     }

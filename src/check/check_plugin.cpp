@@ -128,19 +128,21 @@ class Checker {
   }
 
   void checkCase() {
-    std::vector<InputKind> signature;
-    std::ranges::transform(case_->inputs, std::back_inserter(signature), kindOf);
-    const auto instance = std::make_shared<Instance>(creator_, case_->fields);
-    const PlanWithCode definition = instance->define(signature);
+    const Signature signature = signatureOf(case_->inputs);
+    const auto shared = std::make_shared<Instance>(creator_, case_->fields);
+    const PlanWithCode definition = shared->define(signature);
+    if (!shared->preparesTactic()) shared->prepare(definition.plan, kHost);
     plan_ = &definition.plan;
-    instance->prepare(plan_->inputs.size());
     if (options_.devices.empty()) noteUntried(definition);
     for (const auto& device : devices_) {
       for (const size_t tactic : definition.tacticsFor(Machine::of(device->info()))) {
         const std::string& name = plan_->tactics[tactic].name;
         run_.insert(name);
         attempt(fmt::format("on {} with tactic {}", device->info().uri, name), [&] {
-          checkTactic(std::make_shared<BoundOperator>(report_.name, instance, signature, name, *device));
+          const auto instance = shared->preparesTactic() ? std::make_shared<Instance>(creator_, case_->fields) : shared;
+          const auto op = std::make_shared<BoundOperator>(report_.name, instance, signature, name, *device);
+          if (instance != shared) instance->prepare(op->plan(), device->info().device);
+          checkTactic(op);
         });
       }
     }

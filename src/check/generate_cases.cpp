@@ -55,7 +55,7 @@ class Generator {
     const Instance instance(schema_.creator, fields);
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
       try {
-        const PlanWithCode definition = instance.define(drawSignature(index, attempt));
+        const PlanWithCode definition = instance.define({drawSignature(index, attempt)});
         if (const auto shapes = drawShapes(definition.plan, index)) return addCase(fields, definition.plan, *shapes);
       } catch (const Error&) {
         continue;  // It refuses these types, ranks or shapes.

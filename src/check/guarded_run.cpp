@@ -74,34 +74,39 @@ GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const s
   const FerruleThreads pool = transport::hostDevice().threads(variation.threads);
   const Tensor absent;
   std::deque<Guarded> read;
-  std::vector<const Tensor*> operands;
-  for (size_t i = 0; i < plan.inputs.size(); ++i) {
-    const Tensor& input = i < inputs.size() ? inputs[i] : absent;
-    const bool isPassedAsItIs = !input || plan.inputs[i].scalar_type != 0;
-    operands.push_back(isPassedAsItIs ? &input
-                                      : &read.emplace_back(*stream, "input " + plan.inputs[i].name, input.type(),
-                                                           input.shape(), input, variation.read)
-                                             .tensor());
+  NodeFormulas formulas(plan, op->device().info().device);
+  for (size_t i = 0; i < std::min(plan.inputs.size(), inputs.size()); ++i) {
+    const Tensor& input = inputs[i];
+    if (!input) continue;
+    if (plan.inputs[i].scalar_type != 0) {
+      formulas.setHostValue(i, input.data(), input.type(), input.shape());
+      continue;
+    }
+    read.emplace_back(*stream, "input " + plan.inputs[i].name, input.type(), input.shape(), input, variation.read);
+    formulas.setInput(i, input.shape(), read.back().tensor().strides());
+    formulas.operands()[i].data = read.back().tensor().data();
   }
-  NodeState node(op, kNoLimits);
-  node.setInputs(operands, pool.count);
-  if (variation.isBackwards) node.runThreadsBackwards();
+  formulas.evaluate(pool.count, false);
 
   std::deque<Guarded> written;
-  std::vector<const Tensor*> outputs;
-  for (const format::PlanOutputT& output : plan.outputs) {
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    const format::PlanOutputT& output = plan.outputs[i];
     const Tensor& initial = output.alias >= 0 ? inputs[output.alias] : absent;
-    outputs.push_back(&written
-                           .emplace_back(*stream, "output " + output.name, fromOnnx(output.type),
-                                         node.outputShape(outputs.size()), initial, variation.written)
-                           .tensor());
+    const Shape shape = formulas.values().outputShape(i);
+    written.emplace_back(*stream, "output " + output.name, fromOnnx(output.type), shape, initial, variation.written);
+    formulas.setOutput(i, shape, written.back().tensor().strides());
+    formulas.output(i).data = written.back().tensor().data();
   }
-  const Shape workspaceShape{static_cast<int64_t>(node.workspaceBytes())};
-  void* workspace =
-      written.emplace_back(*stream, "the workspace", DataType::kUInt8, workspaceShape, absent, variation.read)
-          .tensor()
-          .data();
-  node.run(outputs, workspace, op->device().isHost() ? nullptr : stream.get(), pool);
+  formulas.evaluate(pool.count, true);
+  const Shape workspaceShape{formulas.values().get(op->tactic().workspace, "the workspace", 0)};
+  written.emplace_back(*stream, "the workspace", DataType::kUInt8, workspaceShape, absent, variation.read);
+
+  NodeState node(op, kNoLimits);
+  node.configure(formulas, pool.count);
+  if (variation.isBackwards) node.runThreadsBackwards();
+  node.setWorkspace(written.back().tensor().data());
+  node.setQueue(op->device().isHost() ? nullptr : stream.get(), pool);
+  node.call();
   node.fetchReport(*stream);
   stream->synchronize();
 
@@ -119,7 +124,7 @@ GuardedResult runGuarded(const std::shared_ptr<const BoundOperator>& op, const s
     result.fault = error.what();
     return result;
   }
-  for (size_t i = 0; i < outputs.size(); ++i) result.outputs.push_back(written[i].result(node.reportedShape(i)));
+  for (size_t i = 0; i < plan.outputs.size(); ++i) result.outputs.push_back(written[i].result(node.reportedShape(i)));
   return result;
 }
 

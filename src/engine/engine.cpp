@@ -123,11 +123,17 @@ const PluginRegistry& Engine::registry() const {
 }
 
 std::span<const std::byte> Engine::bytes() const {
-  return engine_->file->bytes().view();
+  std::span<const std::byte> whole;
+  engine_->withFile([&](detail::ByteView file) { whole = file; }, true);
+  return whole;
+}
+
+void Engine::readBytes(const std::function<void(std::span<const std::byte>)>& read) const {
+  engine_->withFile(read, false);
 }
 
 void Engine::save(const std::filesystem::path& path) const {
-  recording(&engine_->registry, [&] { detail::writeFileAtomically(path, {bytes()}); });
+  readBytes([&](detail::ByteView file) { detail::writeFileAtomically(path, {file}); });
 }
 
 NamedTensors Engine::run(const NamedTensors& inputs) const {

@@ -46,26 +46,60 @@ StepInfo describeStep(const format::StepT& step, const format::TargetT& target) 
             {describeNode(*step.node, target)},
             {}};
   StepInfo info{"delegate", step.part->on_device ? target.device : "cpu://", step.part->delegate->name, {}, {}};
-  for (const auto& guest : step.part->guests) info.nodes.push_back(describeNode(*guest, target));
+  for (const auto& guest : step.part->guests) {
+ for (const auto& node : guest->nodes) info.nodes.push_back(describeNode(*node, target));
+ }
   for (const format::OpCountT& count : step.part->op_counts) info.delegatedOps[count.op] = count.count;
   return info;
+}
+
+/// Adds the tensors that stay inside a region, and makes room for as many as are in use at once.
+void addToArena(const detail::RegionGraph& region, const detail::Dataflow& flow, BufferInfo& arena) {
+  std::vector<size_t> lastUses(region.tensors.size());
+  for (size_t node = 0; node < region.nodes.size(); ++node) {
+    for (const auto* tensors : {&region.nodes[node].inputs, &region.nodes[node].outputs}) {
+      for (const int32_t tensor : *tensors) {
+        if (tensor >= 0) lastUses[tensor] = node;
+      }
+    }
+  }
+  constexpr int64_t kLargest = int64_t{1} << 40;
+  std::vector<int64_t> freedAfter(region.nodes.size());
+  int64_t inUse = 0;
+  for (size_t node = 0; node < region.nodes.size(); ++node) {
+    for (const int32_t tensor : region.nodes[node].outputs) {
+      if (region.tensors[tensor].output >= 0 || flow.steps[region.nodes[node].step].replaces > 0) continue;
+      const detail::Dataflow::Value& value = flow.values[region.tensors[tensor].value];
+      const int64_t bytes = std::clamp<int64_t>(value.typicalBytes, 0, kLargest);
+      arena.tensors.emplace_back(value.name);
+      inUse += bytes;
+      freedAfter[lastUses[tensor]] += bytes;
+    }
+    arena.typicalBytes = std::max(arena.typicalBytes, inUse);
+    inUse -= freedAfter[node];
+  }
 }
 
 TargetInfo describeTarget(const EngineFile& file, const format::TargetT& target) {
   TargetInfo info{target.name, target.config, target.needs, target.device};
   if (!target.processor.empty()) info.needs.insert(info.needs.begin(), target.processor);
-  const detail::Graph graph = file.graph(target);
-  const Schedule schedule = detail::makeSchedule(graph, target.unified_memory);
+  const auto flow = detail::Dataflow::of(file, target);
+  const Schedule schedule = detail::makeSchedule(flow, {target.unified_memory});
   const auto side = [&](bool onDevice) { return onDevice ? target.device : "cpu://"; };
   const auto addCopy = [&](const Schedule::Register& place, bool toDevice) {
     info.steps.push_back({target.unified_memory ? "share" : "copy",
                           side(toDevice),
-                          std::string(graph.values[place.value].name),
+                          std::string(flow.values[place.value].name),
                           {},
                           {}});
   };
   for (const Schedule::Instruction& instruction : schedule.instructions) {
-    if (instruction.kind == Schedule::Instruction::Kind::kStep) {
+    if (instruction.kind == Schedule::Instruction::Kind::kRegion) {
+      for (const auto& node : schedule.regions[instruction.index].nodes)
+        info.steps.push_back(describeStep(*target.steps[node.step], target));
+      continue;
+    }
+    if (instruction.kind == Schedule::Instruction::Kind::kDelegate) {
       info.steps.push_back(describeStep(*target.steps[instruction.index], target));
       continue;
     }
@@ -79,7 +113,14 @@ TargetInfo describeTarget(const EngineFile& file, const format::TargetT& target)
   for (const Schedule::Slot& slot : schedule.slots)
     info.buffers.push_back({side(slot.onDevice), slot.typicalBytes, {}});
   for (const Schedule::Register& place : schedule.registers) {
-    if (place.slot >= 0) info.buffers[place.slot].tensors.emplace_back(graph.values[place.value].name);
+    if (place.slot >= 0) info.buffers[place.slot].tensors.emplace_back(flow.values[place.value].name);
+  }
+  for (const bool onDevice : {false, true}) {
+    BufferInfo arena{side(onDevice)};
+    for (const detail::RegionGraph& region : schedule.regions) {
+      if (region.onDevice == onDevice) addToArena(region, flow, arena);
+    }
+    if (!arena.tensors.empty()) info.buffers.push_back(std::move(arena));
   }
   for (const format::ModuleT& module : target.modules) {
     KernelInfo& kernel =
@@ -101,7 +142,7 @@ EngineInfo inspect(const std::filesystem::path& path) try {
   const EngineFile file = EngineFile::read(path);
   const format::EngineT& description = file.description();
   EngineInfo info{
-      EngineFile::kVersion, file.bytes().size, file.specs(description.inputs), file.specs(description.outputs), {}, {}};
+      file.version(), file.bytes().size, file.specs(description.inputs), file.specs(description.outputs), {}, {}};
   for (const format::LibraryT& library : description.libraries) info.embeddedLibraries.push_back(library.name);
   for (const auto& target : description.targets) info.targets.push_back(describeTarget(file, *target));
   return info;

@@ -8,31 +8,15 @@
 #include <string>
 #include <vector>
 
+#include "binding/registries.hpp"
 #include "core/pool.hpp"
+#include "engine/weights.hpp"
 #include "format/engine_file.hpp"
 #include "binding/program.hpp"
 #include "execution/runner.hpp"
 #include "binding/target_choice.hpp"
 
 namespace ferrule::detail {
-
-/// A registry of an engine's or a builder's own, with `options.plugins` loaded.
-FERRULE_API std::shared_ptr<PluginRegistry> makeRegistry(const RuntimeOptions& options);
-
-/// Throws unless the target's delegate and, where its device is present, its kernels accept it.
-FERRULE_API void checkTarget(const EngineFile& file, const format::TargetT& target, const PluginRegistry& registry,
-                             const RuntimeOptions& runtime);
-
-/// Runs `body`, and passes an error that it throws to the registry's recorder as well.
-template <class Body>
-auto recording(const PluginRegistry* registry, const Body& body) {
-  try {
-    return body();
-  } catch (const Error& error) {
-    (registry != nullptr ? *registry : PluginRegistry::global()).report(error);
-    throw;
-  }
-}
 
 /// One target of an engine file, with its nodes resolved. What `Engine` and its contexts share.
 struct FERRULE_API LoadedEngine {
@@ -41,6 +25,9 @@ struct FERRULE_API LoadedEngine {
   /// Called once; or never, for an engine that was built for other machines alone.
   void bind(const TargetChoice& choice, const LoadOptions& options);
   const Program& requireProgram() const;
+
+  /// As `Weights::withFile`.
+  void withFile(const std::function<void(ByteView)>& read, bool keepsWhole) const;
 
   /// Checks `given` against the engine's inputs, and runs.
   void run(Runner& runner, std::span<const Tensor> given, std::span<const Tensor> buffers, std::span<Tensor> results,
@@ -51,6 +38,7 @@ struct FERRULE_API LoadedEngine {
   std::vector<TensorSpec> outputs;
   std::shared_ptr<const PluginRegistry> plugins;
   PluginRegistry registry;  ///< A child of `plugins`, with the libraries in the file.
+  std::unique_ptr<Weights> weights;
   std::unique_ptr<const Program> program;
   mutable Pool<Runner> idleRunners;
 };

@@ -27,13 +27,13 @@ CallerDestination::CallerDestination(const Program& program, std::span<const Ten
 }
 
 std::string_view CallerDestination::outputName(size_t output) const {
-  return program_.graph.values[program_.graph.outputs[output]].name;
+  return program_.flow.values[program_.flow.outputs[output]].name;
 }
 
 void CallerDestination::checkBuffer(size_t output, std::span<const Tensor> inputs) const {
   const Tensor& buffer = buffers_[output];
   const std::string_view name = outputName(output);
-  const DataType type = program_.graph.values[program_.graph.outputs[output]].type;
+  const DataType type = program_.flow.values[program_.flow.outputs[output]].type;
   if (buffer.type() != type) {
     fail(ErrorCode::kInvalidArgument, "output {:?} is {}, but its buffer is {}", name, nameOf(type),
          nameOf(buffer.type()));

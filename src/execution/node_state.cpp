@@ -5,32 +5,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
+#include <cstring>
 
-#include "core/fail.hpp"
-#include "core/numbers.hpp"
 #include "binding/target_choice.hpp"
+#include "core/fail.hpp"
 
 namespace ferrule::detail {
-namespace {
-
-bool fitsRanks(const Plan& plan, NodeState::Tensors inputs) {
-  return std::ranges::equal(plan.inputs, inputs, [](const format::PlanInputT& declared, const Tensor* given) {
-    return declared.scalar_type != 0 || given->shape().size() == static_cast<size_t>(declared.rank);
-  });
-}
-
-/// The bits of an input's one number, in the type that the operator asked for.
-int64_t scalarBits(const format::PlanInputT& declared, const Tensor& given) {
-  if (given.count() != 1) {
-    fail(ErrorCode::kInvalidArgument, "input {} must be one number, but has the shape {}", declared.name,
-         toString(given.shape()));
-  }
-  if (declared.scalar_type == FERRULE_INT64) return readInteger(given.data(), given.type());
-  return std::bit_cast<uint32_t>(static_cast<float>(readReal(given.data(), given.type())));
-}
-
-}  // namespace
 
 struct NodeState::Callbacks {
   static const NativeCall& of(const FerruleCall* call) { return *static_cast<const NativeCall*>(call); }
@@ -89,17 +69,9 @@ void NodeState::reset(std::shared_ptr<const BoundOperator> op) {
   for (size_t i = 0; i < op->tactic().launches.size(); ++i)
     launches.push_back({op->kernel(i), {}, argsOf(op->plan(), op->tactic().launches[i])});
   const Plan& plan = op->plan();
-  size_t axes = 0;
-  for (const format::PlanInputT& input : plan.inputs) axes += input.rank;
-  for (const format::PlanOutputT& output : plan.outputs) axes += output.dims.size();
   // The buffers only grow, so that the earlier operator still fits them if this fails.
-  extents_.resize(std::max(extents_.size(), 2 * axes + 1));
   values_.resize(std::max(values_.size(), op->tactic().values.size()));
-  operands_.resize(plan.inputs.size() + plan.outputs.size());
-  scalars_.resize(plan.inputs.size());
-  shapes_.resize(plan.outputs.size());
   report_.resize(FERRULE_REPORT_SIZES + plan.sizes.size());
-  formulas_ = PlanValues(plan);
   function_ = op->function();
   self_ = op->self();
   hasReport_ = !plan.sizes.empty() || !plan.faults.empty();
@@ -107,95 +79,45 @@ void NodeState::reset(std::shared_ptr<const BoundOperator> op) {
   op_ = std::move(op);
 }
 
-bool NodeState::takeScalarIfAsBefore(size_t index, const Tensor& given) {
-  const format::PlanInputT& declared = op_->plan().inputs[index];
-  const int64_t bits = scalarBits(declared, given);
-  // No formula reads a float.
-  if (declared.scalar_type != FERRULE_INT64) scalars_[index] = bits;
-  return scalars_[index] == bits;
+NodeFormulas NodeState::refit(const Signature& signature) {
+  std::vector<InputKind> key = signature.inputs;
+  for (size_t i = 0; i < key.size(); ++i) {
+    if (op_->plan().inputs[i].length < 0) key[i].length = -1;
+  }
+  auto seen = std::ranges::find(otherRanks_, key, [](const auto& other) -> const auto& { return other.first; });
+  if (seen == otherRanks_.end()) seen = otherRanks_.emplace(seen, key, op_->atRanks(signature));
+  NodeFormulas formulas(seen->second->plan(), op_->device().info().device);
+  reset(seen->second);
+  return formulas;
 }
 
-void NodeState::describe(size_t index, const Tensor& layout, int64_t*& extents) {
-  DLTensor& view = operands_[index] = layout.dlpack();
-  view.shape = extents;
-  view.strides = std::ranges::copy(layout.shape(), view.shape).out;
-  extents = std::ranges::copy(layout.strides(), view.strides).out;
-}
-
-void NodeState::reshape(Tensors inputs, int32_t workers) {
-  call_.workers = 0;
-  if (!fitsRanks(op_->plan(), inputs)) {
-    auto seen = std::ranges::find_if(otherRanks_, [&](const auto& other) { return fitsRanks(other->plan(), inputs); });
-    if (seen == otherRanks_.end()) {
-      std::vector<InputKind> signature;
-      for (const Tensor* input : inputs) signature.push_back(kindOf(*input));
-      seen = otherRanks_.insert(seen, op_->atRanks(signature));
-    }
-    reset(*seen);
-  }
-  const Plan& plan = op_->plan();
-  int64_t* extents = extents_.data();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const format::PlanInputT& declared = plan.inputs[i];
-    if (!*inputs[i]) {
-      operands_[i] = {.device = kHost, .ndim = -1};
-    } else if (declared.scalar_type != 0) {
-      scalars_[i] = scalarBits(declared, *inputs[i]);
-      operands_[i] = {&scalars_[i], kHost, 0, toDLPack(fromOnnx(declared.scalar_type)), nullptr, nullptr, 0};
-    } else {
-      describe(i, *inputs[i], extents);
-    }
-  }
-  formulas_->evaluator().update([&](const Formula& leaf) {
-    if (leaf.op == FERRULE_EXPR_DIMENSION) return inputs[leaf.a]->shape()[leaf.b];
-    if (leaf.op == FERRULE_EXPR_STRIDE) return inputs[leaf.a]->strides()[leaf.b];
-    return leaf.op == FERRULE_EXPR_SCALAR ? scalars_[leaf.a] : int64_t{workers};
-  });
-  evaluate(inputs);
-  for (size_t i = 0; i < shapes_.size(); ++i) {
-    describe(inputs.size() + i,
-             Tensor(nullptr, fromOnnx(plan.outputs[i].type), shapes_[i], op_->device().info().device), extents);
-  }
-  call_.inputs = operands_.data();
-  call_.outputs = operands_.data() + inputs.size();
+void NodeState::configure(const NodeFormulas& formulas, int32_t workers) {
+  const format::TacticT& tactic = op_->tactic();
+  for (size_t i = 0; i < tactic.values.size(); ++i) values_[i] = formulas.values().get(tactic.values[i], "a value");
+  call_.inputs = formulas.operands().data();
+  call_.outputs = call_.inputs + op_->plan().inputs.size();
   call_.values = values_.data();
   call_.report = deviceReport_ ? deviceReport_->handle : report_.data();
   call_.workers = workers;
+  for (size_t i = 0; i < launches_.size(); ++i) setArguments(launches_[i], tactic.launches[i], formulas);
 }
 
-void NodeState::evaluate(Tensors inputs) {
-  if (const std::string* broken = formulas_->brokenRequirement()) {
-    std::string shapes;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (operands_[i].ndim <= 0) continue;
-      shapes += (shapes.empty() ? "; " : ", ") + op_->plan().inputs[i].name + " is " + toString(inputs[i]->shape());
-    }
-    fail(ErrorCode::kInvalidArgument, "{}{}", *broken, shapes);
-  }
-  for (size_t i = 0; i < shapes_.size(); ++i) shapes_[i] = formulas_->outputShape(i);
-  const format::TacticT& tactic = op_->tactic();
-  workspaceBytes_ = formulas_->get(tactic.workspace, "the workspace", 0);
-  for (size_t i = 0; i < tactic.values.size(); ++i) values_[i] = formulas_->get(tactic.values[i], "a value");
-  for (size_t i = 0; i < launches_.size(); ++i) {
-    LaunchState& state = launches_[i];
-    state.geometry = formulas_->geometry(tactic.launches[i], tighten(state.kernel->limits(), limits_));
-    for (size_t k = 0; state.geometry.grid[0] != 0 && k < state.args.size(); ++k) {
-      const format::Arg& arg = tactic.launches[i].args[k];
-      if (arg.kind() == FERRULE_ARG_INT64) state.args[k].bits = formulas_->get(arg.index(), "a kernel's argument");
-      if (arg.kind() == FERRULE_ARG_INT32) {
-        state.args[k].bits = formulas_->get(arg.index(), "a kernel's int argument", INT32_MIN, INT32_MAX);
-      }
-    }
+void NodeState::setArguments(LaunchState& state, const format::LaunchT& launch, const NodeFormulas& formulas) {
+  const PlanValues& values = formulas.values();
+  state.geometry = values.geometry(launch, tighten(state.kernel->limits(), limits_));
+  for (size_t k = 0; state.geometry.grid[0] != 0 && k < state.args.size(); ++k) {
+    const format::Arg& arg = launch.args[k];
+    auto& bits = state.args[k].bits;
+    if (arg.kind() == FERRULE_ARG_INT64) bits = values.get(arg.index(), "a kernel's argument");
+    if (arg.kind() == FERRULE_ARG_INT32) bits = values.get(arg.index(), "a kernel's int argument", INT32_MIN, INT32_MAX);
+    if (arg.kind() != FERRULE_ARG_INPUT || state.args[k].isMemory) continue;
+    bits = 0;
+    if (const void* scalar = call_.inputs[arg.index()].data) std::memcpy(&bits, scalar, state.args[k].size);
   }
 }
 
 void NodeState::failWith(FerruleStatus status) {
   fail(ErrorCode::kPlugin, "{}", status);
-}
-
-void NodeState::clearReport() {
-  report_[FERRULE_REPORT_FAULT] = 0;
-  std::fill(report_.begin() + FERRULE_REPORT_SIZES, report_.end(), -1);
 }
 
 void NodeState::makeDeviceReport(transport::Stream& stream) {
@@ -209,33 +131,38 @@ void NodeState::makeDeviceReport(transport::Stream& stream) {
   deviceReport_ = std::move(fresh);
 }
 
-void NodeState::enqueue() {
+void NodeState::callWithReport() {
+  if (hasReport_ && call_.queue == nullptr) {
+    report_[FERRULE_REPORT_FAULT] = 0;
+    std::fill(report_.begin() + FERRULE_REPORT_SIZES, report_.end(), -1);
+  }
   if (function_ == nullptr) {
     for (size_t i = 0; i < launches_.size(); ++i) launch(i);
-    return;
+  } else if (call_.queue == nullptr) {
+    callOnHost();
+  } else {
+    call_.stream = call_.queue->native();
+    if (const FerruleStatus status = call_.queue->call(function_, self_, call_)) failWith(status);
   }
-  call_.stream = call_.queue->native();
-  if (const FerruleStatus status = call_.queue->call(function_, self_, call_)) failWith(status);
 }
 
 void NodeState::launch(size_t index) {
   LaunchState& state = launches_[index];
   if (state.geometry.grid[0] == 0) return;
+  const auto addressOf = [&](const format::Arg& arg) {
+    if (arg.kind() == FERRULE_ARG_INPUT) return call_.inputs[arg.index()].data;
+    if (arg.kind() == FERRULE_ARG_OUTPUT) return call_.outputs[arg.index()].data;
+    return arg.kind() == FERRULE_ARG_WORKSPACE ? call_.workspace : call_.report;
+  };
   const auto& declared = op_->tactic().launches[index].args;
   for (size_t k = 0; k < declared.size(); ++k) {
-    const int32_t kind = declared[k].kind();
-    const int32_t which = declared[k].index();
-    if (state.args[k].isMemory) {
-      state.args[k].bits = reinterpret_cast<uintptr_t>(kind == FERRULE_ARG_INPUT       ? call_.inputs[which].data
-                                                       : kind == FERRULE_ARG_OUTPUT    ? call_.outputs[which].data
-                                                       : kind == FERRULE_ARG_WORKSPACE ? call_.workspace
-                                                                                       : call_.report);
-    } else if (kind == FERRULE_ARG_INPUT) {
-      state.args[k].bits = scalars_[which];
-    }
+    if (state.args[k].isMemory) state.args[k].bits = reinterpret_cast<uintptr_t>(addressOf(declared[k]));
   }
-  call_.queue != nullptr ? call_.queue->launch(*state.kernel, state.geometry, state.args)
-                         : state.kernel->runOnHost(state.geometry, state.args, call_);
+  if (call_.queue != nullptr) {
+    call_.queue->launch(*state.kernel, state.geometry, state.args);
+  } else {
+    state.kernel->runOnHost(state.geometry, state.args, call_);
+  }
 }
 
 void NodeState::fetchReport(transport::Stream& stream) {
@@ -264,7 +191,7 @@ bool NodeState::readsSize(size_t output) const {
 
 Shape NodeState::reportedShape(size_t output) const {
   const Plan& plan = op_->plan();
-  Shape shape = shapes_[output];
+  Shape shape(std::span(call_.outputs[output].shape, call_.outputs[output].ndim));
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const Formula& dim = plan.formulas[plan.outputs[output].dims[axis]];
     // Where the bound is 0, an empty grid may have skipped the kernel that reports the size.

@@ -17,8 +17,6 @@ namespace {
 
 using Kind = Schedule::Instruction::Kind;
 
-const Tensor kAbsent;
-
 bool isOnSide(const Tensor& tensor, bool onDevice, const Program& program) {
   return onDevice ? isOn(tensor, *program.device) : tensor.onHost();
 }
@@ -27,19 +25,15 @@ bool isOnSide(const Tensor& tensor, bool onDevice, const Program& program) {
 
 Runner::Runner(const Program& program)
     : program_(program),
-      transfers_(*program.device, [this] { synchronize(); }),
+      transfers_(*program.device),
       registers_(program.schedule.registers.size()),
       slots_(program.schedule.slots.size()),
-      delegateResults_(program.work.size()),
-      results_(program.graph.outputs.size()),
-      isUnread_(program.work.size()) {
+      results_(program.flow.outputs.size()) {
   for (const auto& [index, constant] : program.constants) registers_[index].tensor = &constant;
-  for (size_t i = 0; i < program.work.size(); ++i) {
-    const auto& op = program.work[i].op;
-    nodes_.push_back(op ? std::make_unique<NodeState>(op, program.limitsOf(*op)) : nullptr);
-    const Graph::Step& step = program.graph.steps[i];
-    operands_.resize(std::max(operands_.size(), step.inputs.size() + step.outputs.size()));
-    if (!op) delegateResults_[i].resize(step.outputs.size());
+  for (const Instruction& instruction : program.schedule.instructions) {
+    operands_.resize(std::max(operands_.size(), instruction.inputs.size() + instruction.outputs.size()));
+    if (instruction.kind == Kind::kRegion) regions_.emplace_back(program, instruction.index);
+    if (instruction.kind == Kind::kDelegate) delegateResults_[instruction.index].resize(instruction.outputs.size());
   }
 }
 
@@ -91,9 +85,13 @@ void Runner::execute(std::span<const Tensor> inputs, Destination& destination, c
 
 void Runner::perform(const Instruction& instruction, std::span<const Tensor> inputs, Destination& destination,
                      const FerruleThreads& threads) {
-  if (instruction.kind != Kind::kStep) return bring(instruction, inputs);
-  Interrupter::check();
-  nodes_[instruction.index] ? runOperator(instruction, destination, threads) : runDelegate(instruction, destination);
+  if (instruction.kind == Kind::kDelegate) return runDelegate(instruction, destination);
+  if (instruction.kind != Kind::kRegion) return bring(instruction, inputs);
+  Region& region = prepareRegion(instruction, destination, threads);
+  for (const size_t node : region.runningNodes()) {
+    Interrupter::check();
+    region.run(node, transfers_, threads);
+  }
 }
 
 void Runner::bring(const Instruction& instruction, std::span<const Tensor> inputs) {
@@ -101,7 +99,7 @@ void Runner::bring(const Instruction& instruction, std::span<const Tensor> input
   const int32_t target = instruction.outputs[0];
   const Schedule::Register& wanted = program_.schedule.registers[target];
   const bool isThere = isOnSide(source, wanted.onDevice, program_);
-  if (isThere && isReadableInPlace(source, wanted.stridedAxes)) {
+  if (wanted.isShapeOnly || (isThere && isReadableInPlace(source, wanted.stridedAxes))) {
     registers_[target].tensor = &source;
   } else if (isThere || !viewAs(target, source)) {
     transfers_.copy(allocate(target, source.shape()), source);
@@ -128,7 +126,7 @@ const Tensor& Runner::placeOutput(int32_t index, const Shape& shape, bool isData
   target.isDelivered = false;
   target.placed = nullptr;
   if (planned.output < 0 || isDataDependent) return allocate(index, shape);
-  const Tensor& placed = destination.place(planned.output, program_.graph.values[planned.value].type, shape);
+  const Tensor& placed = destination.place(planned.output, program_.flow.values[planned.value].type, shape);
   target.placed = target.tensor = &placed;
   const bool isThere = isOnSide(placed, planned.onDevice, program_);
   target.isDelivered = isThere ? isReadableInPlace(placed) : viewAs(index, placed);
@@ -136,71 +134,45 @@ const Tensor& Runner::placeOutput(int32_t index, const Shape& shape, bool isData
   return target.isDelivered ? *target.tensor : allocate(index, shape);
 }
 
-void Runner::runOperator(const Instruction& step, Destination& destination, const FerruleThreads& threads) {
-  NodeState& node = *nodes_[step.index];
-  const bool onDevice = program_.graph.steps[step.index].onDevice;
-  const Tensor** operand = operands_.data();
-  for (size_t i = 0; i < step.inputs.size(); ++i) {
-    const Tensor& input = step.inputs[i] < 0 ? kAbsent : read(step.inputs[i]);
-    // A scalar that is neither a constant nor the caller's may still be on its way from the device.
-    if (input.onHost() && step.inputs[i] >= 0 && &input == &registers_[step.inputs[i]].own) transfers_.beforeHostWork();
-    *operand++ = &input;
+Region& Runner::prepareRegion(const Instruction& instruction, Destination& destination, const FerruleThreads& threads) {
+  Region& region = regions_[instruction.index];
+  const bool onDevice = region.graph().onDevice;
+  const std::span inputs = std::span(operands_).first(instruction.inputs.size());
+  const std::span outputs = std::span(operands_).subspan(inputs.size(), instruction.outputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    inputs[i] = &read(instruction.inputs[i]);
+    // A host value that is neither a constant nor the caller's may still be on its way from the device.
+    if (inputs[i]->onHost() && inputs[i] == &registers_[instruction.inputs[i]].own) transfers_.beforeHostWork();
   }
   if (!onDevice) transfers_.beforeHostStep();
 
-  const auto inNode = [&](const auto& body) {
-    try {
-      body();
-    } catch (...) {
-      rethrowWith(ErrorCode::kPlugin, node.op().label());
-    }
-  };
-  inNode([&] { node.setInputs({operands_.data(), operand}, threads.count); });
-  const Plan& plan = node.op().plan();
-  for (size_t i = 0; i < step.outputs.size(); ++i) {
-    const Tensor& output = placeOutput(step.outputs[i], node.outputShape(i), node.isDataDependent(i), destination);
-    *operand++ = &output;
-    if (plan.outputs[i].alias < 0) continue;
-    const Tensor& initial = *operands_[plan.outputs[i].alias];
-    if (initial.count() != output.count()) {
-      fail(ErrorCode::kPlugin, "{}: an output has another size than the input that it aliases", node.op().label());
-    }
-    if (initial.data() != output.data()) transfers_.copy(output, initial);
+  region.setInputs(inputs, threads.count);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const bool isDataDependent = region.isDataDependent(i);
+    outputs[i] = &placeOutput(instruction.outputs[i], region.outputShape(i), isDataDependent, destination);
+    Register& target = registers_[instruction.outputs[i]];
+    target.sizer = isDataDependent ? &region : nullptr;
+    target.sizersOutput = i;
   }
-  auto& workspace = workspaces_[onDevice ? 1 : 0];
-  transfers_.reserve(workspace, onDevice, node.workspaceBytes());
-  if (onDevice) transfers_.beforeDeviceWork();
-  if (onDevice && node.hasReport() && !isUnread_[step.index]) {
-    unread_.push_back(&step);
-    isUnread_[step.index] = true;
-  }
-  inNode([&] {
-    node.run({operand - step.outputs.size(), operand}, workspace->handle, onDevice ? transfers_.stream() : nullptr,
-             threads);
-  });
-  for (size_t i = 0; i < step.outputs.size(); ++i) registers_[step.outputs[i]].awaitsSize = node.isDataDependent(i);
-  if (!onDevice && node.hasReport()) readReport(step);
+  auto& arena = arenas_[onDevice ? 1 : 0];
+  transfers_.reserve(arena, onDevice, region.arenaBytes());
+  region.setMemory(inputs, outputs, arena);
+  region.copyEarlyOutputs(outputs, transfers_);
+  return region;
 }
 
-void Runner::readReport(const Instruction& step) {
-  NodeState& node = *nodes_[step.index];
-  try {
-    node.raiseFault();
-    for (size_t i = 0; i < step.outputs.size(); ++i) {
-      Register& target = registers_[step.outputs[i]];
-      if (!std::exchange(target.awaitsSize, false)) continue;
-      target.own = target.own.front(node.reportedShape(i));
-    }
-  } catch (...) {
-    rethrowWith(ErrorCode::kPlugin, node.op().label());
-  }
+void Runner::readSize(Register& target) {
+  const Region& region = *std::exchange(target.sizer, nullptr);
+  if (region.graph().onDevice) synchronize();
+  target.own = target.own.front(region.reportedShape(target.sizersOutput));
 }
 
 void Runner::runDelegate(const Instruction& step, Destination& destination) {
+  Interrupter::check();
   views_.clear();
   for (const int32_t input : step.inputs) views_.push_back(read(input).dlpack());
   transfers_.beforeHostStep();
-  const bool onDevice = program_.graph.steps[step.index].onDevice;
+  const bool onDevice = program_.flow.steps[step.index].onDevice;
   std::vector<FerruleResult>& results = delegateResults_[step.index];
   for (size_t i = 0; i < results.size(); ++i) {
     const Schedule::Register& planned = program_.schedule.registers[step.outputs[i]];
@@ -213,7 +185,7 @@ void Runner::runDelegate(const Instruction& step, Destination& destination) {
     target.placed = nullptr;
     target.isDelivered = shape != nullptr && byteSizeOf(DataType::kUInt8, *shape) != 0;
     if (!target.isDelivered) continue;
-    target.tensor = &destination.place(planned.output, program_.graph.values[planned.value].type, *shape);
+    target.tensor = &destination.place(planned.output, program_.flow.values[planned.value].type, *shape);
     results[i].data = target.tensor->data();
     results[i].type = static_cast<int32_t>(target.tensor->type());
     results[i].rank = static_cast<int32_t>(shape->size());
@@ -224,7 +196,7 @@ void Runner::runDelegate(const Instruction& step, Destination& destination) {
   for (size_t i = 0; i < results.size(); ++i) {
     Register& target = registers_[step.outputs[i]];
     if (target.isDelivered) continue;
-    const Graph::Value& value = program_.graph.values[program_.schedule.registers[step.outputs[i]].value];
+    const Dataflow::Value& value = program_.flow.values[program_.schedule.registers[step.outputs[i]].value];
     if (fromOnnx(results[i].type) != value.type) {
       fail(ErrorCode::kPlugin, "the delegate made {:?} {}, not {}", value.name, nameOf(fromOnnx(results[i].type)),
            nameOf(value.type));
@@ -259,30 +231,6 @@ void Runner::deliver(size_t output, Destination& destination) {
   }
 }
 
-void Runner::synchronize() {
-  if (!transfers_.isBusy()) return;
-  const auto lock = lockIfExclusive(*program_.device);
-  if (!transfers_.isInRun()) transfers_.begin(nullptr);
-
-  // Every report is read, so that no fault is left for a later run; the earliest failure is the one to tell.
-  std::exception_ptr failure;
-  const auto attempt = [&](const auto& body) {
-    try {
-      body();
-    } catch (...) {
-      if (!failure) failure = std::current_exception();
-    }
-  };
-  for (const Instruction* step : unread_) attempt([&] { nodes_[step->index]->fetchReport(*transfers_.stream()); });
-  attempt([&] { transfers_.drain(); });
-  for (const Instruction* step : unread_) {
-    isUnread_[step->index] = false;
-    attempt([&] { readReport(*step); });
-  }
-  unread_.clear();
-  if (failure) std::rethrow_exception(failure);
-}
-
 void Runner::finishRun() noexcept {
   for (const int32_t index : borrowers_) {
     Register& borrower = registers_[index];
@@ -300,7 +248,7 @@ void Runner::abandonRun() noexcept {
   // The device may still use the caller's memory. Whatever else went wrong follows from the error being thrown.
   if (transport::Stream* stream = transfers_.stream()) catchStatus([&] { stream->endBatch(); });
   catchStatus([&] { synchronize(); });
-  for (Register& each : registers_) each.awaitsSize = false;
+  for (Register& each : registers_) each.sizer = nullptr;
   finishRun();
 }
 
@@ -308,9 +256,8 @@ const Tensor& Runner::allocate(int32_t index, const Shape& shape) {
   const Schedule::Register& planned = program_.schedule.registers[index];
   Register& target = registers_[index];
   auto& slot = slots_[planned.slot];
-  target.awaitsSize = false;
   if (!slot || target.own.memory() != slot.get() || target.own.shape() != shape) {
-    const DataType type = program_.graph.values[planned.value].type;
+    const DataType type = program_.flow.values[planned.value].type;
     transfers_.reserve(slot, planned.onDevice, byteSizeOf(type, shape));
     target.own = Tensor(slot, type, shape);
   }
@@ -320,7 +267,7 @@ const Tensor& Runner::allocate(int32_t index, const Shape& shape) {
 size_t Runner::memoryBytes() const {
   size_t bytes = transfers_.stagingBytes();
   for (const auto& memory : slots_) bytes += memory ? memory->size : 0;
-  for (const auto& memory : workspaces_) bytes += memory ? memory->size : 0;
+  for (const auto& memory : arenas_) bytes += memory ? memory->size : 0;
   return bytes;
 }
 

@@ -4,12 +4,15 @@
 #include <ferrule/profiler.hpp>
 #include <ferrule/tensor.hpp>
 
+#include <array>
+#include <deque>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "execution/destination.hpp"
-#include "execution/node_state.hpp"
+#include "execution/region.hpp"
 #include "binding/program.hpp"
 #include "execution/transfers.hpp"
 
@@ -33,10 +36,10 @@ class FERRULE_API Runner {
            std::span<const TensorSpec> specs = {});
 
   /// Waits for the stream, and reads the reports that its kernels wrote.
-  void synchronize();
+  void synchronize() { transfers_.synchronize(); }
 
   /// Whether a kernel that may have reported a fault has not been waited for.
-  bool hasUnreadReports() const { return !unread_.empty(); }
+  bool hasUnreadReports() const { return transfers_.hasUnreadReports(); }
 
   size_t memoryBytes() const;
   uint64_t bytesCopied() const { return transfers_.bytesCopied(); }
@@ -46,7 +49,8 @@ class FERRULE_API Runner {
 
   struct Register {
     const Tensor* tensor = nullptr;  ///< `own`, a constant, or a tensor of the caller's.
-    bool awaitsSize = false;
+    const Region* sizer = nullptr;  ///< The region that has yet to tell its data-dependent size,
+    size_t sizersOutput = 0;  ///< and which of that's outputs it is.
     bool isDelivered = false;
     bool isView = false;             ///< Whether `own` is another side's memory, until the run ends.
     const Tensor* placed = nullptr;  ///< The output's memory, where it has been asked for.
@@ -62,9 +66,10 @@ class FERRULE_API Runner {
   /// In runner_profile.cpp.
   [[gnu::cold]] void executeProfiled(Profiler& profiler, std::span<const Tensor> inputs, Destination& destination,
                                      const FerruleThreads& threads);
-  void runOperator(const Instruction& step, Destination& destination, const FerruleThreads& threads);
+  /// Lays a region out and gives it its memory, so that its nodes can run.
+  Region& prepareRegion(const Instruction& instruction, Destination& destination, const FerruleThreads& threads);
   void runDelegate(const Instruction& step, Destination& destination);
-  void readReport(const Instruction& step);
+  void readSize(Register& target);
   /// A delegate has a stream of its own, so everything before it on this one must be done.
   void handOverDevice();
   void deliver(size_t output, Destination& destination);
@@ -72,7 +77,7 @@ class FERRULE_API Runner {
   void abandonRun() noexcept;
 
   const Tensor& read(int32_t index) {
-    if (registers_[index].awaitsSize) synchronize();
+    if (registers_[index].sizer != nullptr) readSize(registers_[index]);
     return *registers_[index].tensor;
   }
 
@@ -84,17 +89,14 @@ class FERRULE_API Runner {
   Transfers transfers_;
   std::vector<Register> registers_;
   std::vector<std::shared_ptr<transport::Memory>> slots_;
-  std::array<std::shared_ptr<transport::Memory>, 2> workspaces_;
-  std::vector<std::unique_ptr<NodeState>> nodes_;
-  std::vector<std::vector<FerruleResult>> delegateResults_;
+  std::array<std::shared_ptr<transport::Memory>, 2> arenas_;  ///< Of the host and the device; all regions use them.
+  std::deque<Region> regions_;
+  std::map<size_t, std::vector<FerruleResult>> delegateResults_;  ///< By step.
   bool borrowsFromDevice_ = false;  ///< Whether a run copies from a delegate's device memory, which it then releases.
   std::vector<int32_t> borrowers_;
   std::vector<const Tensor*> operands_;
   std::vector<DLTensor> views_;
   std::vector<Tensor> results_;
-
-  std::vector<const Instruction*> unread_;
-  std::vector<bool> isUnread_;
 };
 
 }  // namespace ferrule::detail

@@ -18,7 +18,7 @@ void Runner::executeProfiled(Profiler& profiler, std::span<const Tensor> inputs,
   };
   const auto uriOf = [&](bool onDevice) { return onDevice ? program_.device->info().uri : "cpu://"; };
   const auto recordTransfer = [&](Profiler::Step step, int32_t index, bool toDevice) {
-    step.name = program_.graph.values[program_.schedule.registers[index].value].name;
+    step.name = program_.flow.values[program_.schedule.registers[index].value].name;
     step.device = uriOf(toDevice);
     profiler.record(std::move(step));
   };
@@ -26,19 +26,27 @@ void Runner::executeProfiled(Profiler& profiler, std::span<const Tensor> inputs,
   synchronize();
   size_t parts = 0;
   for (const Instruction& instruction : program_.schedule.instructions) {
-    Profiler::Step step = timed([&] { perform(instruction, inputs, destination, threads); });
-    if (instruction.kind != Instruction::Kind::kStep) {
-      const int32_t index = instruction.outputs[0];
-      const bool hasMoved = registers_[index].tensor == &registers_[index].own;
-      if (hasMoved) recordTransfer(std::move(step), index, program_.schedule.registers[index].onDevice);
+    if (instruction.kind == Instruction::Kind::kRegion) {
+      Region& region = prepareRegion(instruction, destination, threads);
+      for (const size_t node : region.runningNodes()) {
+        Profiler::Step step = timed([&] { region.run(node, transfers_, threads); });
+        step.kind = Profiler::Kind::kOperator;
+        step.name = region.node(node).op().label();
+        step.device = uriOf(region.graph().onDevice);
+        step.tactic = region.node(node).op().tactic().name;
+        profiler.record(std::move(step));
+      }
       continue;
     }
-    const NodeState* node = nodes_[instruction.index].get();
-    step.kind = node != nullptr ? Profiler::Kind::kOperator : Profiler::Kind::kDelegate;
-    step.name = node != nullptr ? node->op().label() : fmt::format("part {}", ++parts);
-    step.device = uriOf(program_.graph.steps[instruction.index].onDevice);
-    if (node != nullptr) step.tactic = node->op().tactic().name;
-    profiler.record(std::move(step));
+    Profiler::Step step = timed([&] { perform(instruction, inputs, destination, threads); });
+    if (instruction.kind == Instruction::Kind::kDelegate) {
+      step.kind = Profiler::Kind::kDelegate;
+      step.name = fmt::format("part {}", ++parts);
+      step.device = uriOf(program_.flow.steps[instruction.index].onDevice);
+      profiler.record(std::move(step));
+    } else if (const int32_t index = instruction.outputs[0]; registers_[index].tensor == &registers_[index].own) {
+      recordTransfer(std::move(step), index, program_.schedule.registers[index].onDevice);
+    }
   }
   for (size_t output = 0; output < results_.size(); ++output) {
     Profiler::Step step = timed([&] { deliver(output, destination); });

@@ -16,7 +16,8 @@ constexpr size_t kMostWorkspace = 64 << 10;
 bool needsOnlyTheTactic(const Program& program, const BoundOperator& op, void* stream) {
   const Plan& plan = op.plan();
   const transport::TransportInfo& device = program.device->info();
-  return plan.sizes.empty() &&
+  const auto isPlain = [](const format::PlanInputT& input) { return input.length < 0 && !input.shape_only; };
+  return plan.sizes.empty() && std::ranges::all_of(plan.inputs, isPlain) &&
          std::ranges::all_of(plan.outputs, [](const format::PlanOutputT& output) { return output.alias < 0; }) &&
          (!program.usesDevice() ||
           (stream != nullptr && plan.faults.empty() && !usesHandles(device.device) && !device.hasExclusiveContext));
@@ -49,22 +50,24 @@ void Shortcut::learn(const Program& program, std::span<const Tensor> inputs, std
     program_ = nullptr;
     stream_ = nullptr;
     workspace_ = nullptr;
-    node_.emplace(op, kNoLimits);
+    node_ = &region_.emplace(program, 0).node(0);
     program_ = &program;
   }
-  static const Tensor kAbsent;
   given_.clear();
-  for (size_t i = 0; i < declared.size(); ++i) given_.push_back(i < inputs.size() ? &inputs[i] : &kAbsent);
-  node_->setInputs(given_, program.threads.count);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].shape() != node_->outputShape(i)) return;
+  for (const Tensor& input : inputs) {
+    if (input) given_.push_back(&input);
   }
-  const size_t workspaceBytes = node_->workspaceBytes();
+  region_->setInputs(given_, program.threads.count);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].shape() != region_->outputShape(i)) return;
+  }
+  const size_t workspaceBytes = region_->arenaBytes();
   if (workspaceBytes > (program.usesDevice() ? 0 : kMostWorkspace)) return;
   if (!workspace_ || workspace_->size < workspaceBytes) workspace_ = program.device->allocate(workspaceBytes);
   if (stream != nullptr && (!stream_ || stream != native_)) stream_ = program.device->createStream(stream);
   native_ = stream;
-  node_->setResources(workspace_->handle, stream_.get(), program.threads);
+  node_->setWorkspace(workspace_->handle);
+  node_->setQueue(stream_.get(), program.threads);
 
   operands_.resize(count);
   isPlaced_ = hasScalars_ = false;
@@ -80,12 +83,12 @@ void Shortcut::learn(const Program& program, std::span<const Tensor> inputs, std
     operand.bytes = given.byteSize();
     operand.misalignment = sizeOf(given.type()) - 1;
     operand.view =
-        !given || isScalar(i) ? nullptr : &node_->operand(i < inputs.size() ? i : i - inputs.size() + declared.size());
+        !given || isScalar(i) ? nullptr : &region_->operandsOf(0)[i < inputs.size() ? i : i - inputs.size() + declared.size()];
     if (!given || !isScalar(i)) continue;
     hasScalars_ = true;
     std::memcpy(&operand.scalar, given.data(), operand.bytes);
   }
-  isPlainCall_ = !program.usesDevice() && op->function() != nullptr && !node_->hasReport();
+  isPlainCall_ = node_->isPlain();
   outputCount_ = outputs.size();
   inputCount_ = inputs.size();
 }

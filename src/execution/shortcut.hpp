@@ -13,7 +13,7 @@
 #include <span>
 #include <vector>
 
-#include "execution/node_state.hpp"
+#include "execution/region.hpp"
 #include "binding/program.hpp"
 
 namespace ferrule::detail {
@@ -42,7 +42,11 @@ class Shortcut {
       moved |= addressOf(output) ^ operand++->start;
     }
     if ((moved != 0 || !isPlaced_) && !place(inputs, outputs)) return false;
-    isPlainCall_ ? node_->callOnHost() : call();
+    if (isPlainCall_) {
+ node_->callOnHost();
+ } else {
+ call();
+ }
     return true;
   }
 
@@ -153,7 +157,8 @@ class Shortcut {
   size_t inputCount_ = SIZE_MAX;  ///< That, while no call is remembered.
   void* native_ = nullptr;
   std::vector<Operand> operands_;
-  std::optional<NodeState> node_;
+  NodeState* node_ = nullptr;
+  std::optional<Region> region_;
   const Program* program_ = nullptr;
   std::unique_ptr<transport::Stream> stream_;
   std::shared_ptr<transport::Memory> workspace_;

@@ -9,6 +9,15 @@
 #include "transport/transfer.hpp"
 
 namespace ferrule::detail {
+namespace {
+
+void raiseFaultOf(NodeState& node) try {
+  node.raiseFault();
+} catch (...) {
+  rethrowWith(ErrorCode::kPlugin, node.op().label());
+}
+
+}  // namespace
 
 void Transfers::begin(void* native) {
   if (device_.isHost()) {
@@ -39,13 +48,33 @@ void Transfers::leavePending(std::span<const Tensor> inputs, std::span<const Ten
   }
 }
 
-void Transfers::drain() {
+void Transfers::synchronize() {
+  if (!isBusy_) return;
+  const auto lock = lockIfExclusive(device_);
+  if (pending_) begin(nullptr);
+
+  // Every report is read, so that no fault is left for a later run; the earliest failure is the one to tell.
+  std::exception_ptr failure;
+  const auto attempt = [&](const auto& body) {
+    try {
+      body();
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  };
+  for (NodeState* node : unread_) attempt([&] { node->fetchReport(*stream_); });
   isBusy_ = usesHostMemory_ = false;
-  stream_->synchronize();
+  attempt([&] { stream_->synchronize(); });
+  for (NodeState* node : unread_) {
+    node->isUnread = false;
+    attempt([&] { raiseFaultOf(*node); });
+  }
+  unread_.clear();
+  if (failure) std::rethrow_exception(failure);
 }
 
 void Transfers::grow(std::shared_ptr<transport::Memory>& memory, bool onDevice, size_t bytes) {
-  if (memory && (onDevice ? isBusy_ : usesHostMemory_)) synchronize_();
+  if (memory && (onDevice ? isBusy_ : usesHostMemory_)) synchronize();
   memory = nullptr;
   memory = (onDevice ? device_ : transport::hostDevice()).allocate(bytes);
 }
@@ -82,7 +111,7 @@ void Transfers::copy(const Tensor& to, const Tensor& from) {
   }
   // A third device, or gaps in a device's tensor: the general route, which waits.
   if (stream_ != nullptr) beforeDeviceWork();
-  synchronize_();
+  synchronize();
   to.copyFrom(from);
 }
 

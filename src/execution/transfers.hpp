@@ -4,9 +4,11 @@
 #include <ferrule/tensor.hpp>
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
+#include <vector>
+
+#include "execution/node_state.hpp"
 
 namespace ferrule::detail {
 
@@ -14,9 +16,7 @@ namespace ferrule::detail {
 /// waited for before the host touches memory. On the CPU it has no stream, and only copies.
 class Transfers {
  public:
-  /// `synchronize` waits for the stream, and reads what its kernels reported.
-  Transfers(transport::Device& device, std::function<void()> synchronize)
-      : device_(device), synchronize_(std::move(synchronize)) {}
+  explicit Transfers(transport::Device& device) : device_(device) {}
 
   /// Chooses the stream, null for its own, and orders it after this runner's earlier work.
   void begin(void* native);
@@ -26,18 +26,19 @@ class Transfers {
   }
   /// Ends a run that is still enqueued. The caller's stream is not used again until it is given again.
   void leavePending(std::span<const Tensor> inputs, std::span<const Tensor> outputs);
-  /// Waits for the stream. Its owner calls this from `synchronize`.
-  void drain();
+  /// Waits for the stream, and throws the first fault that its kernels reported.
+  void synchronize();
 
   transport::Stream* stream() const { return stream_; }
   bool isBusy() const { return isBusy_; }
-  bool isInRun() const { return !pending_; }
+  /// Whether a kernel that may have reported a fault has not been waited for.
+  bool hasUnreadReports() const { return !unread_.empty(); }
   bool usesHostMemory() const { return usesHostMemory_; }
   uint64_t bytesCopied() const { return bytesCopied_; }
   size_t stagingBytes() const { return staging_ ? staging_->size : 0; }
 
   void beforeHostWork() {
-    if (usesHostMemory_) synchronize_();
+    if (usesHostMemory_) synchronize();
   }
 
   /// Lets the device work meanwhile on what it has been given.
@@ -49,6 +50,14 @@ class Transfers {
   void beforeDeviceWork() {
     isBusy_ = true;
     usesHostMemory_ |= hasViews_;
+  }
+
+  /// The same for a node's work, whose report the next wait reads. The node must outlive that.
+  void beforeDeviceWork(NodeState& node) {
+    beforeDeviceWork();
+    if (!node.hasReport() || node.isUnread) return;
+    unread_.push_back(&node);
+    node.isUnread = true;
   }
 
   /// Grows `memory` to `bytes`, once nothing uses it.
@@ -70,7 +79,7 @@ class Transfers {
   Tensor packInStaging(const Tensor& tensor);
 
   transport::Device& device_;
-  std::function<void()> synchronize_;
+  std::vector<NodeState*> unread_;
   std::unique_ptr<transport::Stream> ownStream_;
   std::unique_ptr<transport::Stream> callersStream_;
   transport::Stream* stream_ = nullptr;

@@ -13,7 +13,7 @@ namespace ferrule::detail {
 namespace {
 
 using Place = StaticPlan::Place;
-using Region = Place::Region;
+using Area = Place::Area;
 
 std::string cTypeOf(DataType type) {
   if (type == DataType::kFloat32 || type == DataType::kFloat64) return type == DataType::kFloat32 ? "float" : "double";
@@ -115,11 +115,11 @@ const TVMFuncRegistry {name}_registry = {{{names}, functions}};
 
  private:
   std::string addressOf(const Place& place) const {
-    if (place.region == Region::kInput) return fmt::format("(void*)input{}", place.position);
-    if (place.region == Region::kOutput) return fmt::format("output{}", place.position);
-    if (place.region == Region::kWeights) return fmt::format("(void*)({}_weights + {})", name_, place.position);
-    if (place.region == Region::kArena) return fmt::format("arena + {}", place.position);
-    return place.region == Region::kReport ? "report" : "0";
+    if (place.area == Area::kInput) return fmt::format("(char*)input{} + {}", place.port, place.offset);
+    if (place.area == Area::kOutput) return fmt::format("(char*)output{} + {}", place.port, place.offset);
+    if (place.area == Area::kWeights) return fmt::format("(void*)({}_weights + {})", name_, place.offset);
+    if (place.area == Area::kArena) return fmt::format("arena + {}", place.offset);
+    return place.area == Area::kReport ? "report" : "0";
   }
 
   std::string valueOf(const Place& place) const { return "{.v_handle = " + addressOf(place) + "}"; }

@@ -26,12 +26,11 @@ format::TargetT withRegisteredCode(const EngineFile& file, const format::TargetT
       std::vector<Tensor> constants;
       constants.reserve(node.inputs.size());
       for (const int32_t value : node.inputs) constants.push_back(file.constant(value));
-      std::vector<InputKind> signature;
-      for (const auto& input : stored.inputs) signature.push_back({input.type != 0, fromOnnx(input.type), input.rank});
       const Instance instance(creator, node.fields, std::move(constants));
-      const PlanWithCode definition = instance.define(signature);
+      const PlanWithCode definition = instance.define(signatureOf(stored));
       const auto& tactics = definition.plan.tactics;
-      const auto tactic = std::ranges::find(tactics, stored.tactics[0].name, &format::TacticT::name);
+      auto tactic = std::ranges::find(tactics, stored.tactics[0].name, &format::TacticT::name);
+      if (tactic == tactics.end()) tactic = std::ranges::find(tactics, false, &format::TacticT::native);
       if (tactic == tactics.end()) fail(ErrorCode::kNotFound, "it has no tactic {:?}", stored.tactics[0].name);
       file.requireFit(node, definition.plan);
       node.plan = static_cast<int32_t>(result.plans.size());

@@ -6,7 +6,7 @@
 
 #include "builder/proto.hpp"
 #include "core/fail.hpp"
-#include "core/numbers.hpp"
+#include "execution/region_layout.hpp"
 #include "binding/bound_operator.hpp"
 #include "format/plan.hpp"
 
@@ -14,7 +14,7 @@ namespace ferrule::detail {
 namespace {
 
 using Place = StaticPlan::Place;
-using Region = Place::Region;
+using Area = Place::Area;
 
 constexpr size_t kMostProblemsShown = 20;
 constexpr int64_t kLargestArena = int64_t{1} << 40;
@@ -26,10 +26,10 @@ int64_t aligned(int64_t bytes) {
   return (bytes + kStaticAlignment - 1) / kStaticAlignment * kStaticAlignment;
 }
 
-class Planner {
+class Planner final : private RegionLayout::Operators {
  public:
   Planner(const EngineFile& file, const format::TargetT& target)
-      : file_(file), target_(target), graph_(file.graph(target)), shapes_(graph_.values.size()) {
+      : file_(file), target_(target), flow_(Dataflow::of(file, target)) {
     for (const format::ModuleT& module : target.modules) kernels_.push_back(findKernels(module.source));
     plan_.inputs = file.specs(file.description().inputs);
     plan_.outputs = file.specs(file.description().outputs);
@@ -37,17 +37,20 @@ class Planner {
 
   StaticPlan plan() {
     requireExportable();
-    for (Graph::Step& step : graph_.steps) step.onDevice = false;
-    makeSchedule(graph_, false);  // It checks that each tensor is made before it is read.
-    findShapes();
-    placeTensors();
+    // With no delegate, no device and no shape that a run decides, all the nodes are one region.
+    for (Dataflow::Step& step : flow_.steps) step.onDevice = step.isEarly = false;
+    schedule_ = makeSchedule(flow_);
+    findPorts();
     for (const Schedule::Instruction& instruction : schedule_.instructions) {
-      if (instruction.kind == Schedule::Instruction::Kind::kStep) addStep(instruction);
+      if (instruction.kind == Schedule::Instruction::Kind::kRegion) addRegion(instruction);
     }
     StaticPlan::Step last{"the outputs that are other tensors too"};
-    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
-      plan_.outputs[i].shape = shapes_[graph_.outputs[i]];
-      addCopy(last, {Region::kOutput, static_cast<int64_t>(i)}, schedule_.outputs[i]);
+    for (size_t i = 0; i < schedule_.outputs.size(); ++i) {
+      const int32_t index = schedule_.outputs[i];
+      plan_.outputs[i].shape = tensors_[index].shape();
+      const Place to{Area::kOutput, static_cast<int64_t>(i)};
+      const auto bytes = static_cast<int64_t>(tensors_[index].byteSize());
+      if (bytes != 0 && to != placeOfRegister(index)) last.copies.push_back({to, placeOfRegister(index), bytes});
     }
     if (!last.copies.empty()) plan_.steps.push_back(last);
     return std::move(plan_);
@@ -55,11 +58,20 @@ class Planner {
 
  private:
   const Plan& planOf(const format::NodeT& node) const { return target_.plans[node.plan]; }
+  const format::NodeT& nodeAt(size_t index) const { return *target_.steps[index]->node; }
 
   std::string labelOf(const format::NodeT& node) const {
     const format::PluginT& plugin = target_.plugins[node.plugin];
     return detail::labelOf(node.name, plugin.name_space, plugin.name);
   }
+
+  std::string label(size_t node) const override { return labelOf(nodeAt(node)); }
+
+  NodeFormulas refit(size_t /*node*/, const Signature& /*signature*/) override {
+    fail(ErrorCode::kInvalidEngine, "an input has another rank than the engine was built for");
+  }
+
+  void runEarly(size_t /*node*/) override { fail(ErrorCode::kInvalidEngine, "it would have to run during the export"); }
 
   std::string whyNot(const format::NodeT& node) const {
     const format::TacticT& tactic = planOf(node).tactics[0];
@@ -67,8 +79,8 @@ class Planner {
     if (!planOf(node).sizes.empty()) return "the size of its output depends on the data";
     if (node.rank_guessed) return "the rank of one of its inputs is not known";
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (planOf(node).inputs[i].scalar_type != 0 && node.inputs[i] >= 0 && file_.constant(node.inputs[i]).count() != 1)
-        return fmt::format("its input {} is not one constant number", planOf(node).inputs[i].name);
+      if (planOf(node).inputs[i].scalar_type != 0 && node.inputs[i] >= 0 && !file_.constant(node.inputs[i]))
+        return fmt::format("its input {} is not a constant", planOf(node).inputs[i].name);
     }
     for (const format::LaunchT& launch : tactic.launches) {
       if (node.kernels < 0 || !kernels_[node.kernels].contains(launch.kernel))
@@ -106,131 +118,106 @@ class Planner {
     fail(ErrorCode::kInvalidArgument, "these stand in the way\n  {}", fmt::join(problems, "\n  "));
   }
 
-  PlanValues evaluate(const format::NodeT& node) const {
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const format::PlanInputT& input = planOf(node).inputs[i];
-      if (node.inputs[i] >= 0 && input.scalar_type == 0 &&
-          std::cmp_not_equal(shapes_[node.inputs[i]].size(), input.rank))
-        fail(ErrorCode::kInvalidEngine, "input {} has another rank than the engine was built for", input.name);
-    }
-    PlanValues values(planOf(node));
-    values.evaluator().update([&](const Formula& leaf) -> int64_t {
-      if (leaf.op == FERRULE_EXPR_WORKERS) return 1;
-      const int32_t value = node.inputs[leaf.a];
-      if (leaf.op == FERRULE_EXPR_DIMENSION) return shapes_[value][leaf.b];
-      if (leaf.op == FERRULE_EXPR_STRIDE) return Tensor(nullptr, DataType::kUInt8, shapes_[value]).strides()[leaf.b];
-      return readInteger(file_.constant(value).data(), graph_.values[value].type);
-    });
-    if (const std::string* broken = values.brokenRequirement()) fail(ErrorCode::kInvalidArgument, "{}", *broken);
-    return values;
-  }
-
-  void findShapes() {
-    for (int32_t i = 0; i < std::ssize(shapes_); ++i) shapes_[i] = file_.constant(i).shape();
-    for (size_t i = 0; i < graph_.inputs.size(); ++i) shapes_[graph_.inputs[i]] = *plan_.inputs[i].shape;
-    for (const auto& step : target_.steps) {
-      try {
-        const PlanValues values = evaluate(*step->node);
-        for (size_t i = 0; i < step->node->outputs.size(); ++i) shapes_[step->node->outputs[i]] = values.outputShape(i);
-      } catch (...) {
-        rethrowWith(ErrorCode::kInvalidEngine, labelOf(*step->node));
-      }
-    }
-  }
-
-  int64_t bytesOf(int32_t value) const { return byteSizeOf(graph_.values[value].type, shapes_[value]); }
-
   /// The inputs and outputs are the caller's memory, so they take none of the arena.
-  void placeTensors() {
-    for (int32_t value = 0; value < std::ssize(shapes_); ++value) graph_.values[value].typicalBytes = bytesOf(value);
-    for (const auto* ports : {&graph_.inputs, &graph_.outputs}) {
-      for (const int32_t value : *ports) graph_.values[value].typicalBytes = 0;
-    }
-    schedule_ = makeSchedule(graph_, false);
-    std::vector<int64_t> offsets;
-    for (const Schedule::Slot& slot : schedule_.slots) {
-      offsets.push_back(tensorBytes_);
-      tensorBytes_ = aligned(tensorBytes_ + slot.typicalBytes);
-    }
-    plan_.arenaBytes = tensorBytes_;
+  void findPorts() {
     for (const Schedule::Register& each : schedule_.registers) {
-      places_.push_back(each.output >= 0 ? Place{Region::kOutput, each.output}
-                        : each.slot >= 0 ? Place{Region::kArena, offsets[each.slot]}
-                                         : Place());
+      const int32_t constant = flow_.values[each.value].constant;
+      tensors_.push_back(constant >= 0 ? flow_.constants[constant] : Tensor());
+      places_.push_back(each.output >= 0 ? Place{Area::kOutput, each.output} : Place());
     }
     for (const Schedule::Instruction& instruction : schedule_.instructions) {
-      if (instruction.kind == Schedule::Instruction::Kind::kInput)
-        places_[instruction.outputs[0]] = {Region::kInput, static_cast<int64_t>(instruction.index)};
+      if (instruction.kind != Schedule::Instruction::Kind::kInput) continue;
+      const TensorSpec& input = plan_.inputs[instruction.index];
+      tensors_[instruction.outputs[0]] = Tensor(nullptr, input.type, *input.shape);
+      places_[instruction.outputs[0]] = {Area::kInput, static_cast<int64_t>(instruction.index)};
     }
   }
 
   /// A constant joins the weights when its address is first needed.
-  Place placeOf(int32_t index) {
-    if (index < 0) return {};
-    if (places_[index].region == Region::kNowhere) {
-      const Tensor constant = file_.constant(schedule_.registers[index].value);
+  Place placeOfRegister(int32_t index) {
+    if (places_[index].area == Area::kNowhere) {
       plan_.weights.resize(aligned(std::ssize(plan_.weights)));
-      places_[index] = {Region::kWeights, std::ssize(plan_.weights)};
-      plan_.weights.append(static_cast<const char*>(constant.data()), constant.byteSize());
+      places_[index] = {Area::kWeights, 0, std::ssize(plan_.weights)};
+      plan_.weights.append(static_cast<const char*>(tensors_[index].data()), tensors_[index].byteSize());
     }
     return places_[index];
   }
 
-  void addCopy(StaticPlan::Step& step, Place to, int32_t from) {
-    const int64_t bytes = bytesOf(schedule_.registers[from].value);
-    if (bytes != 0 && to != placeOf(from)) step.copies.push_back({to, placeOf(from), bytes});
+  Place placeOf(int32_t tensor) {
+    if (tensor < 0) return {};
+    const RegionLayout::Place& place = layout_->place(tensor);
+    if (layout_->isInArena(place.root)) return {Area::kArena, 0, layout_->place(place.root).start + place.offset};
+    const RegionGraph::Tensor& port = schedule_.regions[0].tensors[place.root];
+    Place found = placeOfRegister(port.input >= 0 ? region_->inputs[port.input] : region_->outputs[port.output]);
+    found.offset += place.offset;
+    return found;
   }
 
-  void addStep(const Schedule::Instruction& instruction) try {
-    const format::NodeT& node = *target_.steps[instruction.index]->node;
-    const format::TacticT& tactic = planOf(node).tactics[0];
-    const PlanValues values = evaluate(node);
-    StaticPlan::Step& step = plan_.steps.emplace_back(StaticPlan::Step{labelOf(node), {}, {}, planOf(node).faults});
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      const int32_t alias = planOf(node).outputs[i].alias;
-      if (alias < 0) continue;
-      if (bytesOf(node.inputs[alias]) != bytesOf(node.outputs[i]))
-        fail(ErrorCode::kInvalidArgument, "an output has another size than the input that it aliases");
-      addCopy(step, placeOf(instruction.outputs[i]), instruction.inputs[alias]);
+  void addRegion(const Schedule::Instruction& instruction) {
+    region_ = &instruction;
+    const RegionGraph& graph = schedule_.regions[0];
+    layout_.emplace(graph, flow_, LayoutOptions{kHost, kStaticAlignment});
+    for (size_t i = 0; i < instruction.inputs.size(); ++i) layout_->setInput(i, tensors_[instruction.inputs[i]]);
+    layout_->layOut(1, *this);
+    plan_.arenaBytes = aligned(layout_->arenaBytes());
+    for (size_t i = 0; i < graph.outputs.size(); ++i) {
+      const int32_t tensor = graph.outputs[i];
+      tensors_[instruction.outputs[i]] = Tensor(nullptr, graph.tensors[tensor].type, layout_->place(tensor).shape);
     }
-    const int64_t workspaceEnd = tensorBytes_ + aligned(values.get(tactic.workspace, "the workspace", 0));
-    for (const format::LaunchT& declared : tactic.launches) {
-      StaticPlan::Launch launch{node.kernels, declared.kernel, values.geometry(declared, kNoLaunchLimits)};
-      if (launch.geometry.grid[0] == 0) continue;
-      launch.sharedMem = {launch.geometry.sharedMem != 0 ? Region::kArena : Region::kNowhere, workspaceEnd};
-      plan_.arenaBytes = std::max(plan_.arenaBytes, workspaceEnd + launch.geometry.sharedMem);
-      for (const format::Arg& arg : declared.args) launch.args.push_back(valueOf(arg, node, instruction, values));
+    for (size_t node = 0; node < graph.nodes.size(); ++node) {
+      if (layout_->node(node).runs) addStep(node);
+    }
+  }
+
+  void addStep(size_t index) try {
+    const format::NodeT& node = nodeAt(index);
+    const RegionGraph::Node& wiring = schedule_.regions[0].nodes[index];
+    StaticPlan::Step& step = plan_.steps.emplace_back(StaticPlan::Step{labelOf(node), {}, {}, planOf(node).faults});
+    for (size_t i = 0; i < wiring.outputs.size(); ++i) {
+      if (const int32_t input = layout_->copiedInto(index, i); input >= 0)
+        step.copies.push_back({placeOf(wiring.outputs[i]), placeOf(wiring.inputs[input]), layout_->place(wiring.outputs[i]).bytes});
+    }
+    const int64_t arenaEnd = aligned(layout_->arenaBytes());
+    for (const format::LaunchT& declared : planOf(node).tactics[0].launches) {
+      const auto geometry = layout_->node(index).formulas.values().geometry(declared, kNoLaunchLimits);
+      if (geometry.grid[0] == 0) continue;
+      StaticPlan::Launch launch{node.kernels, declared.kernel, geometry};
+      launch.sharedMem = {geometry.sharedMem != 0 ? Area::kArena : Area::kNowhere, 0, arenaEnd};
+      plan_.arenaBytes = std::max(plan_.arenaBytes, arenaEnd + geometry.sharedMem);
+      for (const format::Arg& arg : declared.args) launch.args.push_back(valueOf(arg, index));
       plan_.kernels[node.kernels][declared.kernel] = false;
       step.launches.push_back(std::move(launch));
     }
   } catch (...) {
-    rethrowWith(ErrorCode::kInvalidEngine, labelOf(*target_.steps[instruction.index]->node));
+    rethrowWith(ErrorCode::kInvalidEngine, label(index));
   }
 
-  std::variant<Place, int64_t, float> valueOf(const format::Arg& arg, const format::NodeT& node,
-                                              const Schedule::Instruction& instruction, const PlanValues& values) {
-    if (arg.kind() == FERRULE_ARG_OUTPUT) return placeOf(instruction.outputs[arg.index()]);
-    if (arg.kind() == FERRULE_ARG_WORKSPACE) return Place{Region::kArena, tensorBytes_};
-    if (arg.kind() == FERRULE_ARG_REPORT) return Place{Region::kReport};
+  std::variant<Place, int64_t, float> valueOf(const format::Arg& arg, size_t index) {
+    const RegionGraph::Node& wiring = schedule_.regions[0].nodes[index];
+    const NodeFormulas& formulas = layout_->node(index).formulas;
+    if (arg.kind() == FERRULE_ARG_OUTPUT) return placeOf(wiring.outputs[arg.index()]);
+    if (arg.kind() == FERRULE_ARG_WORKSPACE) return Place{Area::kArena, 0, layout_->node(index).workspaceStart};
+    if (arg.kind() == FERRULE_ARG_REPORT) return Place{Area::kReport};
     if (arg.kind() == FERRULE_ARG_FLOAT32) return arg.real();
-    if (arg.kind() == FERRULE_ARG_INT64) return values.get(arg.index(), "a kernel's argument");
+    if (arg.kind() == FERRULE_ARG_INT64) return formulas.values().get(arg.index(), "a kernel's argument");
     if (arg.kind() == FERRULE_ARG_INT32)
-      return values.get(arg.index(), "a kernel's int argument", INT32_MIN, INT32_MAX);
-    const int32_t scalarType = planOf(node).inputs[arg.index()].scalar_type;
-    if (scalarType == 0) return placeOf(instruction.inputs[arg.index()]);
-    const Tensor scalar = file_.constant(node.inputs[arg.index()]);
-    if (scalarType == FERRULE_INT64) return scalar ? readInteger(scalar.data(), scalar.type()) : 0;
-    return scalar ? static_cast<float>(readReal(scalar.data(), scalar.type())) : 0.0F;
+      return formulas.values().get(arg.index(), "a kernel's int argument", INT32_MIN, INT32_MAX);
+    const int32_t scalarType = formulas.plan().inputs[arg.index()].scalar_type;
+    if (scalarType == 0) return placeOf(wiring.inputs[arg.index()]);
+    const void* scalar = formulas.operands()[arg.index()].data;
+    if (scalarType == FERRULE_INT64) return scalar != nullptr ? *static_cast<const int64_t*>(scalar) : 0;
+    return scalar != nullptr ? *static_cast<const float*>(scalar) : 0.0F;
   }
 
   const EngineFile& file_;
   const format::TargetT& target_;
-  Graph graph_;
-  std::vector<Shape> shapes_;  ///< By value.
+  Dataflow flow_;
   std::vector<KernelNames> kernels_;
   Schedule schedule_;
-  std::vector<Place> places_;  ///< By register.
-  int64_t tensorBytes_ = 0;    ///< The workspace follows them.
+  std::vector<Tensor> tensors_;  ///< By register. Only the constants have data.
+  std::vector<Place> places_;    ///< By register.
+  const Schedule::Instruction* region_ = nullptr;
+  std::optional<RegionLayout> layout_;
   StaticPlan plan_;
 };
 

@@ -15,9 +15,10 @@ namespace ferrule::detail {
 
 struct StaticPlan {
   struct Place {
-    enum class Region : uint8_t { kNowhere, kInput, kOutput, kWeights, kArena, kReport };
-    Region region = Region::kNowhere;
-    int64_t position = 0;  ///< Which input or output; otherwise an offset.
+    enum class Area : uint8_t { kNowhere, kInput, kOutput, kWeights, kArena, kReport };
+    Area area = Area::kNowhere;
+    int64_t port = 0;  ///< Which input or output.
+    int64_t offset = 0;
     bool operator==(const Place&) const = default;
   };
 

@@ -6,8 +6,9 @@
 #include <mutex>
 
 #include "core/fail.hpp"
-#include "core/pool.hpp"
-#include "engine/loaded_engine.hpp"
+#include "core/fork.hpp"
+#include "binding/registries.hpp"
+#include "hosting/hosted_program.hpp"
 #include "execution/shortcut.hpp"
 #include "transport/transfer.hpp"
 
@@ -31,98 +32,48 @@ CreatorHandle findOperator(const PluginRegistry& registry, const std::string& fu
                registry.explainMiss(name, version, nameSpace, CreatorKind::kOperator));
 }
 
-/// Outputs in another runtime's memory.
-class HostDestination final : public detail::Destination {
- public:
-  HostDestination(HostCall& host, const detail::Program& program, std::span<Tensor> outputs)
-      : host_(host), program_(program), outputs_(outputs) {}
-  ~HostDestination() override { std::ranges::fill(outputs_, Tensor()); }
-  HostDestination(const HostDestination&) = delete;
-  HostDestination& operator=(const HostDestination&) = delete;
-
-  bool wantsDevice(size_t /*output*/) const override { return program_.usesDevice(); }
-
-  const Tensor& place(size_t output, DataType type, const Shape& shape) override {
-    Tensor& placed = outputs_[output] = host_.output(output, type, shape);
-    if (placed) return placed;
-    hasScratch = true;
-    return placed = program_.device->empty(type, shape);
-  }
-
-  bool hasScratch = false;
-
- private:
-  HostCall& host_;
-  const detail::Program& program_;
-  std::span<Tensor> outputs_;
-};
-
-/// One call at a time of a program of one node.
-struct Caller {
-  explicit Caller(const detail::Program& program)
-      : runner(program), outputs(program.graph.outputs.size()), inputCount(program.graph.inputs.size()) {}
-
-  /// Calls `run` with the inputs that are present, which are the program's.
-  template <class Run>
-  void withInputs(std::span<const Tensor> inputs, const Run& run) {
-    std::vector<Tensor> present;
-    if (inputs.size() != inputCount) std::ranges::copy_if(inputs, std::back_inserter(present), &Tensor::operator bool);
-    run(inputs.size() != inputCount ? std::span<const Tensor>(present) : inputs);
-    // Nobody would hear of the fault later.
-    if (runner.hasUnreadReports()) runner.synchronize();
-  }
-
-  detail::Runner runner;
-  std::vector<Tensor> outputs;
-  size_t inputCount;
-};
+/// The length of a list may change from call to call: the program's runners define the operator anew for each.
+bool hasKind(const InputKind& kind, const Tensor& given) {
+  return kind.type == given.type() && (!given || std::cmp_equal(kind.rank, given.shape().size()));
+}
 
 }  // namespace
 
 /// Makes a one-node program for each set of input types, ranks and device that the operator meets.
 class Operator::State {
  public:
-  struct Variant {
-    std::vector<detail::InputKind> signature;
-    std::unique_ptr<detail::Program> program;
-    detail::Pool<Caller> callers;
-  };
-
   State(std::shared_ptr<PluginRegistry> registry, const CreatorHandle& creator, const Fields& fields,
         const OperatorOptions& options)
       : registry_(std::move(registry)),
         label_(qualifiedName(creator->nameSpace, creator->name)),
         tactic_(options.tactic),
-        threads_(options.runtime.threads) {
-    labelled([&] { instance_ = std::make_shared<detail::Instance>(creator, fields, options.constants); });
+        threads_(options.runtime.threads),
+        constants_(options.constants) {
+    labelled([&] { instance_ = std::make_shared<detail::Instance>(creator, fields, constants_); });
   }
 
   const PluginRegistry& registry() const { return *registry_; }
 
-  detail::PlanWithCode define(std::span<const detail::InputKind> signature) const {
+  detail::PlanWithCode define(const detail::Signature& signature) const {
     detail::PlanWithCode definition;
     labelled([&] { definition = instance_->define(signature); });
     return definition;
   }
 
   /// For the device that `placed` is on.
-  Variant& variantFor(std::span<const Tensor> inputs, const Tensor& placed) {
-    if (Variant* known = findVariant(inputs, placed)) return *known;
+  const detail::HostedProgram& programFor(std::span<const Tensor> inputs, const Tensor& placed) {
+    if (const detail::HostedProgram* known = findProgram(inputs, placed)) return *known;
     const std::scoped_lock making(making_);
-    if (Variant* known = findVariant(inputs, placed)) return *known;
-    std::list<Variant> added(1);
-    Variant& variant = added.front();
-    std::ranges::transform(inputs, std::back_inserter(variant.signature), detail::kindOf);
+    if (const detail::HostedProgram* known = findProgram(inputs, placed)) return *known;
+    std::list<Variant> added;
     labelled([&] {
-      const auto op = std::make_shared<detail::BoundOperator>(
-          label_, instance_, variant.signature, tactic_,
-          placed.onHost() ? transport::hostDevice() : *detail::deviceOf(placed));
-      if (variants_.empty()) instance_->prepare(op->plan().inputs.size());
-      variant.program = detail::Program::single(op, {}, threads_);
+      const detail::Signature signature = detail::signatureOf(inputs);
+      const auto op = bind(signature, placed.onHost() ? transport::hostDevice() : *detail::deviceOf(placed));
+      added.emplace_back(signature.inputs, detail::Program::single(op, {}, threads_));
     });
     const std::scoped_lock lock(mutex_);
     variants_.splice(variants_.end(), added);
-    return variant;
+    return variants_.back().program;
   }
 
   template <class Array>
@@ -136,13 +87,29 @@ class Operator::State {
                              std::vector<Tensor>* results, void* stream);
 
  private:
-  Variant* findVariant(std::span<const Tensor> inputs, const Tensor& placed) {
+  struct Variant {
+    Variant(std::vector<InputKind> inputs, std::unique_ptr<detail::Program> made)
+        : kinds(std::move(inputs)), program(std::move(made)) {}
+
+    std::vector<InputKind> kinds;
+    detail::HostedProgram program;
+  };
+
+  std::shared_ptr<const detail::BoundOperator> bind(const detail::Signature& signature, transport::Device& device) {
+    const bool isOwn = instance_->preparesTactic();
+    const auto instance =
+        isOwn ? std::make_shared<detail::Instance>(instance_->creator(), instance_->fields(), constants_) : instance_;
+    auto op = std::make_shared<detail::BoundOperator>(label_, instance, signature, tactic_, device);
+    if (isOwn || variants_.empty()) instance->prepare(op->plan(), device.info().device);
+    return op;
+  }
+
+  const detail::HostedProgram* findProgram(std::span<const Tensor> inputs, const Tensor& placed) {
     const std::scoped_lock lock(mutex_);
-    for (Variant& variant : variants_) {
-      if ((placed.onHost() ? !variant.program->usesDevice() : detail::isOn(placed, *variant.program->device)) &&
-          std::ranges::equal(variant.signature, inputs, {}, {}, detail::kindOf)) {
-        return &variant;
-      }
+    for (const Variant& variant : variants_) {
+      const detail::Program& program = variant.program.program();
+      const bool isThere = placed.onHost() ? !program.usesDevice() : detail::isOn(placed, *program.device);
+      if (isThere && std::ranges::equal(variant.kinds, inputs, hasKind)) return &variant.program;
     }
     return nullptr;
   }
@@ -165,6 +132,7 @@ class Operator::State {
   std::string label_;
   std::string tactic_;
   int threads_;
+  std::vector<Tensor> constants_;
   std::shared_ptr<detail::Instance> instance_;
   std::mutex making_;  ///< Held while the operator's own code runs, which may wait for anything.
   detail::ForkSafe<std::mutex> mutex_;
@@ -176,20 +144,12 @@ class Operator::State {
 void Operator::State::run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::vector<Tensor>* results,
                           void* stream) try {
   const auto onDevice = std::ranges::find_if_not(inputs, &Tensor::onHost);
-  Variant& variant = variantFor(inputs, onDevice != inputs.end() ? *onDevice : kOnHost);
-  const detail::Program& program = *variant.program;
-  const auto caller = variant.callers.borrow(program);
-  std::vector<Tensor>& made = results != nullptr ? *results : caller->outputs;
-  made.resize(program.graph.outputs.size());
+  const detail::HostedProgram& program = programFor(inputs, onDevice != inputs.end() ? *onDevice : kOnHost);
   // `results` may be the memory of the other two.
-  const bool canLearn = !buffers.empty() && made.data() != inputs.data() && made.data() != buffers.data();
-  caller->withInputs(inputs, [&](auto present) { caller->runner.run(present, buffers, made, stream); });
-  if (canLearn) shortcut_.learn(program, inputs, buffers, stream);
-  if (results != nullptr) return;
-  const bool areFilled = std::ranges::equal(made, buffers, [](const Tensor& result, const Tensor& buffer) {
-    return buffer && result.shape() == buffer.shape();
-  });
-  std::ranges::fill(made, Tensor());
+  const bool canLearn =
+      !buffers.empty() && (results == nullptr || (results->data() != inputs.data() && results->data() != buffers.data()));
+  const bool areFilled = program.run(inputs, buffers, results, stream);
+  if (canLearn) shortcut_.learn(program.program(), inputs, buffers, stream);
   if (!areFilled)
     detail::fail(ErrorCode::kInvalidArgument, "{}: each output needs a buffer of exactly its shape", label_);
 } catch (const Error& error) {
@@ -237,25 +197,16 @@ void Operator::run(std::span<const Tensor> inputs, std::span<const Tensor> buffe
 }
 
 void Operator::run(std::span<const Tensor> inputs, HostCall& host) const try {
-  State::Variant& variant = host.device.device_type == kDLCPU
-                                ? state_->variantFor(inputs, kOnHost)
-                                : state_->variantFor(inputs, Tensor(nullptr, DataType::kUInt8, {0}, host.device));
-  const detail::Program& program = *variant.program;
-  const auto caller = variant.callers.borrow(program);
-  HostDestination destination(host, program, caller->outputs);
-  caller->withInputs(inputs, [&](auto present) {
-    caller->runner.run(present, destination, host.threads.run != nullptr ? host.threads : program.threads, host.stream);
-  });
-  if (destination.hasScratch) caller->runner.synchronize();
+  const bool onHost = host.device.device_type == kDLCPU;
+  const Tensor onDevice = onHost ? Tensor() : Tensor(nullptr, DataType::kUInt8, {0}, host.device);
+  state_->programFor(inputs, onDevice).run(inputs, host);
 } catch (const Error& error) {
   state_->registry().report(error);
   throw;
 }
 
 Declaration Operator::declare(std::span<const InputKind> inputs) const {
-  std::vector<detail::InputKind> signature;
-  for (const InputKind& input : inputs) signature.push_back({input.present, input.type, input.rank});
-  const detail::PlanWithCode definition = state_->define(signature);
+  const detail::PlanWithCode definition = state_->define({{inputs.begin(), inputs.end()}});
   Declaration declared{.formulas = definition.plan.formulas, .rankGuessed = definition.rankGuessed};
   for (const auto& output : definition.plan.outputs) declared.outputs.push_back({fromOnnx(output.type), output.dims});
   for (const auto& each : definition.plan.requirements) declared.requirements.push_back({each.condition, each.message});

@@ -16,7 +16,6 @@ namespace ferrule {
 namespace {
 
 using detail::PlanWithCode;
-using detail::InputKind;
 using Signature = std::vector<InputKind>;
 using Types = std::vector<DataType>;
 /// The outputs' types by the inputs'.
@@ -28,20 +27,33 @@ constexpr int kMostAttempts = 2000;
 
 using InputSpec = OperatorSchema::Input;
 
+InputSpec specOf(const FerruleInputSpec& spec) {
+  const bool isScalar = (spec.flags & FERRULE_INPUT_SCALAR) != 0;
+  return {spec.name != nullptr ? spec.name : "", (spec.flags & FERRULE_INPUT_OPTIONAL) != 0,
+          isScalar ? fromOnnx(std::countr_zero(spec.types)) : DataType::kNone, isScalar ? 0 : spec.types,
+          isScalar ? 0 : spec.rank};
+}
+
+/// Without a definition, its creator's word decides alone.
+bool runsOnCuda(const Creator& creator, const PlanWithCode* definition) {
+  const auto isCuda = [](const std::string& uri) { return uri.starts_with("cuda:"); };
+  const auto suits = [](const auto& tactic) { return tactic.scheme.empty() || tactic.scheme == "cuda"; };
+  return (creator.uris.empty() || std::ranges::any_of(creator.uris, isCuda)) &&
+         (definition == nullptr || std::ranges::any_of(definition->plan.tactics, suits));
+}
+
 /// Notes the inputs that `define` declares, also where it goes on to refuse them.
 struct Recorder : detail::PlanRecorder {
-  explicit Recorder(const Signature& signature) : declare(input) {
+  explicit Recorder(const Signature& inputs) : signature{inputs}, declare(input) {
     begin(signature, {});
     input = [](FerruleDefinition* self, const FerruleInputSpec* spec, FerruleInput* result) {
       auto& recorder = *static_cast<Recorder*>(self);
-      const bool isScalar = (spec->flags & FERRULE_INPUT_SCALAR) != 0;
-      recorder.specs.push_back({spec->name != nullptr ? spec->name : "", (spec->flags & FERRULE_INPUT_OPTIONAL) != 0,
-                                isScalar ? fromOnnx(std::countr_zero(spec->types)) : DataType::kNone,
-                                isScalar ? 0 : spec->types, isScalar ? 0 : spec->rank});
+      recorder.specs.push_back(specOf(*spec));
       return recorder.declare(self, spec, result);
     };
   }
 
+  detail::Signature signature;
   decltype(FerruleDefinition::input) declare;
   std::vector<InputSpec> specs;
 };
@@ -83,7 +95,7 @@ class Probe {
     schema.inputs.assign(specs.begin(), specs.end());
     schema.typeRules = typeRules(specs);
     for (const FieldSpec& field : instance_.creator()->fields) addTypesChosenBy(field, definition, schema.typeRules);
-    schema.runsOnCuda = runsOnCuda(definition);
+    schema.runsOnCuda = runsOnCuda(*instance_.creator(), &definition);
     return schema;
   }
 
@@ -181,7 +193,7 @@ class Probe {
     Fields fields = instance_.fields();
     const bool isText = std::holds_alternative<std::string>(field.value);
     fields[field.name] = isText ? FieldValue(std::string(nameOf(type))) : FieldValue(static_cast<int64_t>(type));
-    return outputTypes(detail::Instance(instance_.creator(), fields).define(signature_));
+    return outputTypes(detail::Instance(instance_.creator(), fields).define({signature_}));
   } catch (const Error&) {
     return {};
   }
@@ -206,14 +218,6 @@ class Probe {
     }
   }
 
-  bool runsOnCuda(const PlanWithCode& definition) const {
-    const auto& uris = instance_.creator()->uris;
-    const auto isCuda = [](const std::string& uri) { return uri.starts_with("cuda:"); };
-    return (uris.empty() || std::ranges::any_of(uris, isCuda)) &&
-           std::ranges::any_of(definition.plan.tactics,
-                               [](const auto& tactic) { return tactic.scheme.empty() || tactic.scheme == "cuda"; });
-  }
-
   detail::Instance instance_;
   Signature signature_;              ///< One that the operator accepts.
   std::vector<InputSpec> declared_;  ///< By the latest `define`.
@@ -222,6 +226,42 @@ class Probe {
   size_t outputCount_ = 0;
   int attempts_ = 0;
 };
+
+/// A rule for each combination of types of the inputs that outputs follow.
+std::vector<OperatorSchema::TypeRule> typeRulesOf(const std::vector<InputSpec>& inputs,
+                                                  std::span<const FerruleOutputType> outputs) {
+  std::vector<OperatorSchema::TypeRule> rules{{Types(inputs.size()), {}}};
+  for (const FerruleOutputType& output : outputs) {
+    const bool isSound = output.type != 0 ? fromOnnx(output.type) != DataType::kNone
+                                          : static_cast<size_t>(output.like) < inputs.size() && inputs[output.like].types != 0;
+    if (!isSound) detail::fail(ErrorCode::kPlugin, "an output in its schema has no type, and follows no tensor");
+    if (output.type == 0 && rules[0].inputs[output.like] == DataType::kNone) {
+      for (OperatorSchema::TypeRule rule : std::exchange(rules, {})) {
+        for (const DataType type : typesIn(inputs[output.like].types)) {
+          rule.inputs[output.like] = type;
+          rules.push_back(rule);
+        }
+      }
+    }
+    for (auto& rule : rules) rule.outputs.push_back(output.type != 0 ? fromOnnx(output.type) : rule.inputs[output.like]);
+  }
+  return rules;
+}
+
+OperatorSchema readSchema(const CreatorHandle& creator, const Fields& fields, const FerruleSchema& declared) {
+  OperatorSchema schema{.creator = creator, .outputCount = declared.outputCount};
+  std::ranges::transform(std::span(declared.inputs, declared.inputCount), std::back_inserter(schema.inputs), specOf);
+  schema.typeRules = typeRulesOf(schema.inputs, {declared.outputs, declared.outputCount});
+  detail::Signature signature;
+  for (const InputSpec& input : schema.inputs) signature.inputs.push_back({!input.optional, DataType::kNone, input.rank});
+  try {
+    const PlanWithCode definition = detail::Instance(creator, fields).define(signature);
+    schema.runsOnCuda = runsOnCuda(*creator, &definition);
+  } catch (const Error&) {
+    schema.runsOnCuda = runsOnCuda(*creator, nullptr);
+  }
+  return schema;
+}
 
 /// The required fields at their initial values; or, with `number`, at that.
 Fields exampleFields(const Creator& creator, std::optional<int64_t> number) {
@@ -240,7 +280,8 @@ OperatorSchema schemaOf(const CreatorHandle& creator) {
   for (const std::optional<int64_t> number : {std::optional<int64_t>(), {1}, {2}, {64}}) {
     try {
       const Fields fields = exampleFields(*creator, number);
-      OperatorSchema schema = Probe(creator, fields).run();
+      const FerruleSchema* declared = creator->abi->abiVersion >= 2 ? creator->abi->op->schema : nullptr;
+ OperatorSchema schema = declared != nullptr ? readSchema(creator, fields, *declared) : Probe(creator, fields).run();
       schema.exampleFields = fields;
       return schema;
     } catch (const Error& error) {

@@ -26,7 +26,7 @@ void CreatorTable::Buckets::place(const Entry& entry) {
 }
 
 void CreatorTable::Buckets::copyInto(std::atomic<Copy*>& slot, const Entry& entry) noexcept try {
-  const auto copy = std::make_shared<Copy>(nullptr, entry.key.digest, entry.creator);
+  const auto copy = std::make_shared<Copy>(nullptr, entry.creator);
   copy->handle = {copy, entry.creator.get()};
   if (Copy* none = nullptr; !slot.compare_exchange_strong(none, copy.get())) copy->handle = nullptr;
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a lookup works without the copy.

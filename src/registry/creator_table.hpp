@@ -39,7 +39,7 @@ class CreatorTable {
   };
 
   /// Threads that copy one handle fight over its count. So each lane of threads makes its own copy of the entries that
-  /// it meets, with a count of its own beside the digest.
+  /// it meets, with a count of its own.
   class Buckets {
    public:
     explicit Buckets(size_t count) : mask_(count - 1), entries_(count), copies_(kLanes * count) {}
@@ -58,8 +58,8 @@ class CreatorTable {
           const Entry* entry = entries_[probe & mask_].load();
           if (entry == nullptr) return none_;
           copyInto(lane[probe & mask_], *entry);
-          if (key.isOf(entry->key.digest, *entry->creator)) return entry->creator;
-        } else if (key.isOf(copy->digest, *copy->handle)) {
+          if (key.isOf(*entry->creator)) return entry->creator;
+        } else if (key.isOf(*copy->handle)) {
           return copy->handle;
         }
       }
@@ -70,7 +70,6 @@ class CreatorTable {
 
     struct Copy {
       CreatorHandle handle;  ///< Points at the creator, and owns this copy.
-      CreatorKey::Digest digest;
       CreatorHandle creator;
     };
 

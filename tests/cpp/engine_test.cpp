@@ -76,7 +76,9 @@ TEST_P(Engines, AChainTakesTurnsInTwoBuffers) {
   for (int i = 0; i < 50; ++i) nodes += " t" + std::to_string(i + 1) + " = c.AddBias(t" + std::to_string(i) + ")";
   Context context = build("(float[1000] t0) => (float[1000] t50) {" + nodes + " }").context();
   EXPECT_EQ(valuesOf(context.run({{"t0", floats(std::vector<float>(1000))}}).get("t50")), std::vector<float>(1000, 50));
-  EXPECT_EQ(context.memoryBytes(), 2 * 4000U);
+  EXPECT_GE(context.memoryBytes(), 2 * 4000U);
+  // A device has its own copies of the input and the output too.
+  EXPECT_LE(context.memoryBytes(), (GetParam() == "cpu" ? 2 : 4) * 4096U);
 }
 
 TEST_P(Engines, OutputsThatAreInputsConstantsOrTwiceListedAreCopies) {

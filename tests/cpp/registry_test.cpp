@@ -248,7 +248,7 @@ TEST_F(Registry, WhatIsNoPluginIsRefusedWithTheCause) {
   EXPECT_THAT(refusal("libm.so.6"), HasSubstr("No such file")) << "nothing is searched";
   EXPECT_THAT(refusal(library("zoo").parent_path() / "../libferrule.so"),
               HasSubstr("does not export ferrulePluginLibrary"));
-  EXPECT_THAT(refusal(library("plain_future")), HasSubstr("ABI version 99, and this Ferrule has version 1"));
+  EXPECT_THAT(refusal(library("plain_future")), HasSubstr("ABI version 99, and this Ferrule has version 2"));
 }
 
 TEST_F(Registry, AResourceIsClonedOnceAndReleasedAtZero) {

@@ -64,7 +64,7 @@ def test_what_is_no_engine_or_is_damaged_is_refused(tmp_path):
         (model(ADD_BIAS).SerializeToString(), "no Ferrule engine; an ONNX model must be built"),
         (good[:20], "cut short"),
         (good[:-1], f"has {len(good) - 1} bytes, and should have {len(good)}"),
-        (good[:8] + b"\x07" + good[9:], "format version 7, and this Ferrule reads version 1"),
+        (good[:8] + b"\x07" + good[9:], "format version 7, and this Ferrule reads versions 1 to 2"),
         (good[:200] + bytes([good[200] ^ 1]) + good[201:], "checksum"),
     ]:
         (tmp_path / "e.fer").write_bytes(contents)

@@ -34,6 +34,7 @@ class Device final : public transport::Device {
 
   cl_device_id id_;
   std::shared_ptr<void> context_;
+  size_t sliceAlignment_;
   std::mutex probeMutex_;
   std::map<std::pair<size_t, bool>, bool> probed_;
 };
