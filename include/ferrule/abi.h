@@ -405,6 +405,9 @@ typedef struct FerrulePart {
   const char* runtime;  ///< The path of the runtime's library, or NULL for the delegate's own.
   DLDevice device;      ///< Where its inputs and results are, and where it should compute. The weights are on the host.
   void* stream;         ///< On a GPU, the CUstream to compute on. It outlives the instance.
+
+  // From version 2 on.
+  int32_t asWritten;  ///< Whether to run each node as it stands, with none fused or folded.
 } FerrulePart;
 
 /// A dense tensor on the part's device. Where `data` is set before a run, the delegate writes there. Otherwise it fills

@@ -28,6 +28,9 @@ struct BuildOptions {
   bool embedPlugins = false;
   /// Is told, every two seconds and on a thread of its own, what the build is doing.
   std::function<void(std::string_view)> progress = {};
+  /// If not, the model is built as it is written, with nothing folded, merged, replaced or laid out anew, and the
+  /// delegate's own optimizations are off too. That is for finding a fault.
+  bool optimize = true;
 };
 
 /// A `BuildOptions::progress` that writes lines to standard error.

@@ -22,6 +22,7 @@ def build(
     *,
     shapes: Shapes | None = None,
     fallback: bool = True,
+    optimize: bool = True,
     embed_plugins: bool = False,
     threads: int | None = None,
     onnxruntime: Path | None = None,
@@ -31,8 +32,9 @@ def build(
 
     `target` is "host", a tag, a kind, a device's URI, a config, or a list of those; the engine that is returned runs on
     the first that is present. `shapes` gives dynamic inputs one shape, or their (least, typical, most). Without
-    `fallback`, a node that no operator takes on a target is an error. `embed_plugins` puts the plugin libraries that
-    the engine uses into its file. With `progress`, a build that takes over two seconds says on standard error what it
+    `fallback`, a node that no operator takes on a target is an error. Without `optimize`, the model is built as it is
+    written, for finding a fault. `embed_plugins` puts the plugin libraries that the engine uses into its
+    file. With `progress`, a build that takes over two seconds says on standard error what it
     is doing.
     """
     from ferrule import _builder
@@ -44,7 +46,7 @@ def build(
     runtime = runtime_options(plugins, threads, onnxruntime)
     source = source_of(model, "a model")
     built = _builder.build(
-        source, runtime, targets, ranges_of(shapes), bool(fallback), bool(embed_plugins), bool(progress)
+        source, runtime, targets, ranges_of(shapes), bool(fallback), bool(embed_plugins), bool(progress), bool(optimize)
     )
     return remember_settings(built, plugins, threads, onnxruntime)
 

@@ -50,6 +50,7 @@ def build(
     fallback: bool,
     embed_plugins: bool,
     progress: bool,
+    optimize: bool,
     /,
 ) -> Engine: ...
 def survey(format: int, scheme: str, measure: bool, /) -> str: ...

@@ -30,8 +30,8 @@ auto withSource(nb::handle source, const Use& use) {
 }
 
 Engine buildEngine(nb::handle model, const RuntimeOptions& runtime, const std::vector<Target>& targets,
-                   const Ranges& shapes, bool fallback, bool embedPlugins, bool progress) {
-  BuildOptions options{runtime, targets, {}, fallback, embedPlugins, progress ? printProgress : nullptr};
+                   const Ranges& shapes, bool fallback, bool embedPlugins, bool progress, bool optimize) {
+  BuildOptions options{runtime, targets, {}, fallback, embedPlugins, progress ? printProgress : nullptr, optimize};
   for (const auto& [name, range] : shapes) options.shapes[name] = {Shape(range[0]), Shape(range[1]), Shape(range[2])};
   return withSource(model, [&](const auto& source) { return build(source, options); });
 }

@@ -3,24 +3,12 @@
 #include <algorithm>
 #include <cctype>
 
+#include "builder/onnx_inference.hpp"
 #include "core/fail.hpp"
 #include "format/engine_file.hpp"
 
 namespace ferrule::detail {
 namespace {
-
-const pb::TypeProto& typeIn(const Analysis::Types& types, const std::string& name) {
-  const auto found = types.find(name);
-  return found != types.end() ? found->second : pb::TypeProto::default_instance();
-}
-
-int64_t knownBytes(const pb::TypeProto& type) {
-  auto bytes = static_cast<int64_t>(sizeOf(typeOf(type)));
-  for (const int64_t dim : dimsOf(type).value_or(std::vector<int64_t>{-1})) {
-    if (dim < 0 || __builtin_mul_overflow(bytes, dim, &bytes)) return 0;
-  }
-  return bytes;
-}
 
 std::string notationOf(int32_t element) {
   std::string name = pb::TensorProto::DataType_Name(element);
@@ -37,84 +25,55 @@ std::string notationOf(const pb::TypeProto& type) {
   return "map(" + notationOf(type.map_type().key_type()) + "," + notationOf(type.map_type().value_type()) + ")";
 }
 
-/// The model's word counts for a dimension that inference neither knows nor ties to an input's.
-std::vector<int64_t> withDeclaredDims(const pb::TypeProto& inferred, const pb::TypeProto& declared,
-                                      const pb::GraphProto& graph) {
-  std::vector<int64_t> dims = dimsOf(inferred).value();
-  const std::vector<int64_t> promised = dimsOf(declared).value_or(dims);
-  for (int axis = 0; promised.size() == dims.size() && axis < std::ssize(dims); ++axis) {
-    if (dims[axis] >= 0 || promised[axis] < 0) continue;
-    const std::string& symbol = inferred.tensor_type().shape().dim(axis).dim_param();
-    const auto hasSymbol = [&](const pb::ValueInfoProto& input) {
-      return std::ranges::any_of(input.type().tensor_type().shape().dim(),
-                                 [&](const auto& dim) { return dim.dim_param() == symbol; });
-    };
-    if (symbol.empty() || std::ranges::none_of(graph.input(), hasSymbol)) dims[axis] = promised[axis];
-  }
-  return dims;
-}
-
 }  // namespace
 
-EngineWriter::EngineWriter(const ImportedModel& model, const Analysis& analysis, const BuildOptions& options)
-    : model_(model), analysis_(analysis), options_(options) {
-  for (const auto& input : model.proto.graph().input()) {
-    format::PortT& added = description_.inputs.emplace_back(port(input, "input"));
-    const auto range = options.shapes.find(input.name());
-    if (range == options.shapes.end()) continue;
+EngineWriter::EngineWriter(const Graph& graph, const BuildOptions& options) : options_(options) {
+  for (const ValueId input : graph.main.inputs) {
+    format::PortT& added = description_.inputs.emplace_back(port(graph, input, "input"));
+    const auto range = options.shapes.find(graph.values[input].name);
+    if (range == options.shapes.end() || !added.message.empty()) continue;
     added.least.assign(range->second.least.begin(), range->second.least.end());
     added.typical.assign(range->second.typical.begin(), range->second.typical.end());
     added.most.assign(range->second.most.begin(), range->second.most.end());
   }
-  for (const auto& output : model.proto.graph().output()) description_.outputs.push_back(port(output, "output"));
+  for (const ValueId output : graph.main.outputs) description_.outputs.push_back(port(graph, output, "output"));
 }
 
-format::PortT EngineWriter::port(const pb::ValueInfoProto& info, const char* role) {
-  const pb::TypeProto& type = typeIn(analysis_.types, info.name());
-  const Dims dims = isMessage(type) ? std::vector<int64_t>{-1} : dimsOf(type);
-  if (typeOf(type) == DataType::kNone && !isMessage(type) && !model_.constants.contains(info.name()))
-    fail(ErrorCode::kInvalidModel, "{} {:?} has no type", role, info.name());
+format::PortT EngineWriter::port(const Graph& graph, ValueId id, const char* role) {
+  const bool isMessage = graph.values[id].type() == DataType::kNone;
+  const Dims dims = isMessage ? std::vector<int64_t>{-1} : graph.dimsOf(id);
   format::PortT result;
-  result.value = value(info.name());
+  result.value = value(graph, id);
   result.ranked = dims.has_value();
-  if (dims) result.most = isMessage(type) ? *dims : withDeclaredDims(type, info.type(), model_.proto.graph());
-  if (isMessage(type)) result.message = notationOf(type);
+  result.most = dims.value_or(std::vector<int64_t>());
+  if (isMessage) result.message = notationOf(typeProtoOf(graph, id, Case::kAny));
   if (result.most.size() > kMaxRank) {
-    fail(ErrorCode::kInvalidModel, "{} {:?} has {} axes; the limit is {}", role, info.name(), result.most.size(),
-         kMaxRank);
+    fail(ErrorCode::kInvalidModel, "{} {:?} has {} axes; the limit is {}", role, graph.values[id].name, result.most.size(), kMaxRank);
   }
   for (const int64_t dim : result.most) result.least.push_back(std::max<int64_t>(dim, 0));
   return result;
 }
 
-int32_t EngineWriter::value(const std::string& name) {
-  const auto constant = model_.constants.find(name);
-  if (constant != model_.constants.end()) return value(name, constant->second.type());
-  const pb::TypeProto& type = typeIn(analysis_.types, name);
-  return value(name, isMessage(type) ? DataType::kUInt8 : typeOf(type));
-}
-
-int32_t EngineWriter::value(const std::string& name, DataType type) {
-  if (const auto found = values_.find(name); found != values_.end()) {
-    const DataType earlier = fromOnnx(description_.values[found->second].type);
-    if (earlier == type) return found->second;
-    fail(ErrorCode::kInvalidModel, "the model declares {:?} as {}, but it is {}", name, nameOf(earlier), nameOf(type));
-  }
-  const int32_t index = values_[name] = privateValue(name, type);
+int32_t EngineWriter::value(const Graph& graph, ValueId id) {
+  if (id < 0) return -1;
+  const Value& described = graph.values[id];
+  const auto [entry, isNew] = values_.try_emplace(described.name);
+  if (!isNew) return entry->second;
+  const DataType type = described.type() != DataType::kNone ? described.type() : DataType::kUInt8;
+  entry->second = unusedValue(described.name, static_cast<int32_t>(type));
   format::ValueT& added = description_.values.back();
-  added.typical_bytes = knownBytes(typeIn(analysis_.typicalTypes, name));
-  if (const auto constant = model_.constants.find(name); constant != model_.constants.end()) {
-    const Tensor& tensor = constant->second;
-    added.constant = segment({tensor.owner(), tensor.byteSize()});
-    added.shape.assign(tensor.shape().begin(), tensor.shape().end());
+  if (__builtin_mul_overflow(graph.countOf(id, Case::kLikely).value_or(0), sizeOf(type), &added.typical_bytes)) added.typical_bytes = 0;
+  if (const Tensor& constant = described.constant) {
+    added.constant = segment({{constant.owner(), constant.data()}, constant.byteSize()});
+    added.shape.assign(constant.shape().begin(), constant.shape().end());
   }
-  return index;
+  return entry->second;
 }
 
-int32_t EngineWriter::privateValue(const std::string& name, DataType type) {
+int32_t EngineWriter::unusedValue(const std::string& name, int32_t type) {
   format::ValueT& added = description_.values.emplace_back();
   added.name = name;
-  added.type = static_cast<int32_t>(type);
+  added.type = type;
   return static_cast<int32_t>(description_.values.size() - 1);
 }
 

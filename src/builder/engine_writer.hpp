@@ -2,13 +2,12 @@
 
 #include <ferrule/builder.hpp>
 
-#include <map>
 #include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "builder/matching.hpp"
+#include "builder/graph.hpp"
 #include "format/format.hpp"
 
 namespace ferrule::detail {
@@ -16,17 +15,13 @@ namespace ferrule::detail {
 /// Collects what an engine's targets share: its tensors, weights and libraries.
 class EngineWriter {
  public:
-  /// Declares the inputs and outputs. Throws for one of no known type.
-  EngineWriter(const ImportedModel& model, const Analysis& analysis, const BuildOptions& options);
+  /// Declares the inputs and outputs.
+  EngineWriter(const Graph& graph, const BuildOptions& options);
 
-  /// A tensor of the main graph. Throws if it was `type`d otherwise before.
-  int32_t value(const std::string& name, DataType type);
-  /// The same, where inference found the type.
-  int32_t value(const std::string& name);
-  /// A tensor that only one node sees.
-  int32_t privateValue(const std::string& name, DataType type);
-
-  const std::string& nameOfValue(int32_t value) const { return description_.values[value].name; }
+  /// A value of the graph or of a target's copy of it; -1 for an absent one.
+  int32_t value(const Graph& graph, ValueId id);
+  /// An output that its node does not list.
+  int32_t unusedValue(const std::string& name, int32_t type);
 
   int32_t segment(Blob bytes);
   std::unique_ptr<format::PluginT> plugin(const Creator& creator, bool hasOnlyKernels = false);
@@ -35,10 +30,8 @@ class EngineWriter {
   Blob finish();
 
  private:
-  format::PortT port(const pb::ValueInfoProto& info, const char* role);
+  format::PortT port(const Graph& graph, ValueId id, const char* role);
 
-  const ImportedModel& model_;
-  const Analysis& analysis_;
   const BuildOptions& options_;
   format::EngineT description_;
   std::vector<Blob> segments_;

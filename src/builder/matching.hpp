@@ -1,64 +1,52 @@
-/// Finds which nodes a registered operator takes, and the types and shapes that follow from that.
+/// Finds the registered operator that takes a node.
 #pragma once
 
-#include <ferrule/builder.hpp>
 #include <ferrule/registry.hpp>
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "builder/import.hpp"
-#include "definition/instance.hpp"
-#include "format/plan.hpp"
+#include "builder/graph.hpp"
 
 namespace ferrule::detail {
 
-/// Of the operators that stand in for ONNX's own where there is no delegate.
-inline constexpr const char* kPortableDomain = "ferrule.portable";
+/// Of the dense operators, which take ONNX's own nodes where the builder gives those to them.
+inline constexpr const char* kDenseDomain = "ferrule.portable";
 
-/// What is known of a node's inputs in one case.
-struct KnownInputs {
-  std::vector<Dims> dims;
-  std::vector<Tensor> constants;  ///< Absent for an input that is none.
+class Matcher {
+ public:
+  /// `registry` must outlive it.
+  explicit Matcher(const PluginRegistry& registry);
 
-  /// The plan's formulas, as far as this case decides them.
-  PlanValues evaluate(const Plan& plan) const;
+  const std::vector<CreatorHandle>& operators() const { return operators_; }
+
+  /// Sets `node.match` from the facts about its inputs.
+  void match(const Graph& graph, Node& node);
+  /// The same with an operator of the caller's choice.
+  void match(const Graph& graph, Node& node, const CreatorHandle& creator, const Fields& fields);
+
+  /// Has the node's operator declare itself in another layout. False, with nothing changed, if it refuses.
+  bool redefine(Node& node, TensorLayout layout);
+
+  /// For an error about a node that nothing runs on `target`.
+  std::string whyNotTaken(const Node& node, const std::string& target) const;
+
+ private:
+  CreatorHandle findCreator(const Graph& graph, const Node& node) const;
+  void define(const Graph& graph, Node& node);
+  std::shared_ptr<const PlanWithCode> shared(PlanWithCode definition);
+
+  const PluginRegistry& registry_;
+  std::vector<CreatorHandle> operators_;
+  std::unordered_map<std::string, std::shared_ptr<const PlanWithCode>> definitions_;  ///< By all that is in them.
 };
 
-struct Match {
-  /// Whether the operator took the node knowing its inputs' types, and nothing that is known breaks its requirements.
-  bool isCertain() const;
+/// Whether ONNX promises the same results for the same inputs.
+bool isRepeatable(const Node& node);
 
-  std::shared_ptr<Instance> instance;
-  std::optional<PlanWithCode> definition;  ///< Absent where no operator takes the node.
-  std::string refusal;                   ///< Why none does.
-  bool isStandard = false;               ///< Whether ONNX defines the node's type.
-  bool hasCreator = false;
-  bool lacksTypes = false;  ///< Whether it was refused only since an input's type is not known.
-  std::vector<InputKind> signature;
-  /// As the model declares them; then, if the caller gave ranges, at the most and at the typical shapes.
-  std::vector<KnownInputs> cases;
-  std::vector<pb::TypeProto> outputTypes;
-};
-
-struct Analysis {
-  using Types = std::unordered_map<std::string, pb::TypeProto>;
-
-  /// Of every node at any depth, by its name.
-  std::unordered_map<std::string, Match> matches;
-  /// Of the main graph's tensors.
-  Types types;
-  Types typicalTypes;
-};
-
-/// With `isFreestanding`, an ONNX node that no other operator has the name of goes to one in kPortableDomain.
-Analysis analyze(const ImportedModel& model, const PluginRegistry& registry,
-                 const std::map<std::string, ShapeRange>& ranges, bool isFreestanding);
-
-/// For an error about a node whose match has no definition.
-std::string whyNotTaken(const pb::NodeProto& node, const Match& match, const PluginRegistry& registry);
+/// Whether the node is of a domain whose operators ONNX Runtime defines, so that no plugin is missing for it.
+bool isRuntimesOwn(const Node& node);
 
 }  // namespace ferrule::detail

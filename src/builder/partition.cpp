@@ -1,79 +1,151 @@
-#include "builder/partition.hpp"
-
+/// All the nodes that the delegate runs are one part, so that an engine has one session and one set of its threads.
+/// The operators between them are regions inside it.
 #include <algorithm>
 #include <climits>
+#include <map>
+#include <numeric>
+#include <unordered_set>
+
+#include "builder/passes.hpp"
 
 namespace ferrule::detail {
 namespace {
 
-struct Edge {
-  int producer;
-  std::string tensor;
-};
+/// For each node, the earlier ones that it reads from.
+using Edges = std::vector<std::vector<size_t>>;
 
-std::vector<std::vector<Edge>> edgesInto(const pb::GraphProto& graph) {
-  std::unordered_map<std::string, int> makers;
-  std::vector<std::vector<Edge>> edges(graph.node_size());
-  for (int i = 0; i < graph.node_size(); ++i) {
-    for (const std::string& name : namesReadBy(graph.node(i))) {
-      if (const auto maker = makers.find(name); maker != makers.end()) edges[i].push_back({maker->second, name});
-    }
-    for (const std::string& name : graph.node(i).output()) makers[name] = i;
+constexpr int kAnyKind = -1;
+
+Edges edgesInto(const std::vector<Node>& nodes) {
+  const auto makers = makersIn(nodes);
+  Edges edges(nodes.size());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    forEachRead(nodes[i], [&](ValueId value) {
+      const auto maker = makers.find(value);
+      if (maker != makers.end() && maker->second != i) edges[i].push_back(maker->second);
+    });
   }
   return edges;
 }
 
-/// Even stages are the CPU's and odd ones the device's. Each node goes to the earliest that it can, which makes the
-/// fewest; but CPU work that needs nothing of the device waits for its first reader, so that it is no stage of its own.
-std::vector<int> assignStages(const std::vector<std::vector<Edge>>& edges, const std::vector<bool>& onDevice) {
+/// The stages take turns among `kinds` kinds of node. Each node goes to the earliest that it can, which makes the
+/// fewest; but the nodes of the first stage wait for their first readers, so that they need be no stage of their own.
+std::vector<int> assignStages(const Edges& edges, const std::vector<int>& kindOf, int kinds) {
   std::vector<int> stages(edges.size());
   for (size_t i = 0; i < edges.size(); ++i) {
-    for (const Edge& edge : edges[i]) stages[i] = std::max(stages[i], stages[edge.producer]);
-    if ((stages[i] % 2 == 1) != onDevice[i]) ++stages[i];
+    for (const size_t producer : edges[i]) stages[i] = std::max(stages[i], stages[producer]);
+    while (kindOf[i] != kAnyKind && stages[i] % kinds != kindOf[i]) ++stages[i];
   }
   std::vector<int> latest(edges.size(), INT_MAX);
   for (size_t i = edges.size(); i-- > 0;) {
     if (stages[i] == 0 && latest[i] != INT_MAX) stages[i] = latest[i];
-    for (const Edge& edge : edges[i]) latest[edge.producer] = std::min(latest[edge.producer], stages[i] / 2 * 2);
+    for (const size_t producer : edges[i]) latest[producer] = std::min(latest[producer], stages[i] / kinds * kinds);
   }
   return stages;
+}
+
+/// Lists what a region or a part reads from outside, and those of its results that are among `needed`.
+void findBorders(Node& group, const std::unordered_set<ValueId>& needed) {
+  std::unordered_set<ValueId> known;
+  for (const Node& node : group.inner) {
+    forEachMade(node, [&](ValueId value) { known.insert(value); });
+    std::ranges::copy_if(node.outputs, std::back_inserter(group.outputs), [&](ValueId value) { return needed.contains(value); });
+  }
+  for (const Node& node : group.inner) {
+    forEachRead(node, [&](ValueId value) {
+      if (known.insert(value).second) group.inputs.push_back(value);
+    });
+  }
+}
+
+/// The same for each group among `nodes`, whose results `outputs` are needed afterwards.
+void findBorders(std::vector<Node>& nodes, const std::vector<ValueId>& outputs) {
+  std::unordered_set<ValueId> needed(outputs.begin(), outputs.end());
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (node->kind != Node::Kind::kPlain) findBorders(*node, needed);
+    forEachRead(*node, [&](ValueId value) { needed.insert(value); });
+  }
+}
+
+/// For each node, the first of those that it is connected with inside its stage.
+std::vector<size_t> findComponents(const Edges& edges, const std::vector<int>& stages) {
+  std::vector<size_t> leaders(edges.size());
+  std::iota(leaders.begin(), leaders.end(), 0);
+  const auto leaderOf = [&](size_t node) {
+    while (leaders[node] != node) node = leaders[node] = leaders[leaders[node]];
+    return node;
+  };
+  for (size_t i = 0; i < edges.size(); ++i) {
+    for (const size_t producer : edges[i]) {
+      if (stages[producer] != stages[i]) continue;
+      const auto [first, second] = std::minmax({leaderOf(producer), leaderOf(i)});
+      leaders[second] = first;
+    }
+  }
+  for (size_t i = 0; i < edges.size(); ++i) leaders[i] = leaderOf(i);
+  return leaders;
+}
+
+/// Makes a region of each connected set of operators on one side that can run without a delegated node between them.
+void encloseGuests(std::vector<Node>& nodes, const std::vector<ValueId>& outputs) {
+  std::vector<int> kinds;
+  kinds.reserve(nodes.size());
+  for (Node& node : nodes) {
+    for (Body& body : node.bodies) encloseGuests(body.nodes, body.outputs);
+    kinds.push_back(static_cast<int>(node.site));
+  }
+  const Edges edges = edgesInto(nodes);
+  const std::vector<int> stages = assignStages(edges, kinds, 3);
+  const std::vector<size_t> components = findComponents(edges, stages);
+  std::map<std::pair<int, size_t>, Node> ordered;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (nodes[i].site == Site::kDelegate) {
+      ordered[{stages[i], i}] = std::move(nodes[i]);
+      continue;
+    }
+    const Node region{.name = nodes[i].name, .type = nodes[i].type, .kind = Node::Kind::kRegion, .site = nodes[i].site};
+    ordered.try_emplace({stages[i], components[i]}, region).first->second.inner.push_back(std::move(nodes[i]));
+  }
+  nodes.clear();
+  for (auto& [position, node] : ordered) nodes.push_back(std::move(node));
+  findBorders(nodes, outputs);
 }
 
 }  // namespace
 
-bool runsOn(const Match& match, const Machine& machine) {
-  return match.definition && !match.definition->tacticsFor(machine).empty();
-}
-
-std::vector<Stage> asOnePart(const pb::GraphProto& graph) {
-  Stage stage{.onDevice = true, .isDelegated = true};
-  for (const pb::NodeProto& node : graph.node()) stage.nodes.push_back(&node);
-  return {stage};
-}
-
-std::optional<std::vector<Stage>> partition(const pb::GraphProto& graph, const Analysis& analysis, const Machine& host,
-                                            const Machine& device) {
-  std::vector<bool> onDevice;
-  for (const auto& node : graph.node())
-    onDevice.push_back(&device != &host && runsOn(analysis.matches.at(node.name()), device));
-  const auto edges = edgesInto(graph);
-  const std::vector<int> stageOf = assignStages(edges, onDevice);
-
-  std::vector<Stage> stages;
-  for (int i = 0; i < graph.node_size(); ++i) {
-    for (const Edge& edge : edges[i]) {
-      const auto type = analysis.types.find(edge.tensor);
-      const bool isTyped = type != analysis.types.end() && typeOf(type->second) != DataType::kNone;
-      if (!isTyped && stageOf[edge.producer] != stageOf[i]) return std::nullopt;
-    }
-    stages.resize(std::max<size_t>(stages.size(), stageOf[i] + 1));
-    Stage& stage = stages[stageOf[i]];
-    stage.nodes.push_back(&graph.node(i));
-    stage.onDevice = onDevice[i];
-    stage.isDelegated |= !onDevice[i] && !runsOn(analysis.matches.at(graph.node(i).name()), host);
+void partition(Graph& graph, Site delegateSite) {
+  std::vector<Node>& nodes = graph.main.nodes;
+  std::vector<int> kinds;
+  kinds.reserve(nodes.size());
+  for (const Node& node : nodes) {
+    const int side = node.site == Site::kDevice && delegateSite != Site::kDevice ? 1 : 0;
+    kinds.push_back(node.isEarly && node.site != Site::kDelegate ? kAnyKind : side);
   }
-  std::erase_if(stages, [](const Stage& stage) { return stage.nodes.empty(); });
-  return stages;
+  const std::vector<int> stages = assignStages(edgesInto(nodes), kinds, 2);
+  int first = INT_MAX;
+  int last = -1;
+  std::vector<size_t> order(nodes.size());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    order[i] = i;
+    if (nodes[i].site != Site::kDelegate) continue;
+    first = std::min(first, stages[i]);
+    last = std::max(last, stages[i]);
+  }
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return stages[i]; });
+
+  std::vector<Node> groups{{.kind = Node::Kind::kRegion, .site = Site::kHost},
+                           {.kind = Node::Kind::kPart, .site = delegateSite},
+                           {.kind = Node::Kind::kRegion, .site = Site::kHost}};
+  for (const size_t i : order) {
+    const size_t group = stages[i] < first ? 0 : 1 + static_cast<size_t>(stages[i] > last);
+    groups[group].inner.push_back(std::move(nodes[i]));
+  }
+  std::erase_if(groups, [](const Node& group) { return group.inner.empty(); });
+  nodes = std::move(groups);
+  findBorders(nodes, graph.main.outputs);
+  for (Node& group : nodes) {
+    if (group.kind == Node::Kind::kPart) encloseGuests(group.inner, group.outputs);
+  }
 }
 
 }  // namespace ferrule::detail

@@ -45,8 +45,8 @@ std::optional<FieldValue> valueOf(const Tensor& constant) {
   return listOf(constant);
 }
 
-bool isSameType(const pb::NodeProto& a, const pb::NodeProto& b) {
-  return a.op_type() == b.op_type() && domainOf(a.domain()) == domainOf(b.domain());
+bool isSameType(const pb::NodeProto& a, const Node& b) {
+  return a.op_type() == b.type && domainOf(a.domain()) == b.domain && b.bodies.empty() && b.inner.empty();
 }
 
 bool commutes(const pb::NodeProto& node) {
@@ -59,8 +59,7 @@ bool commutes(const pb::NodeProto& node) {
 /// Pairs the pattern's tensors with the graph's, from the output back. It is copied where there is a choice.
 class Pattern::Search {
  public:
-  Search(const Pattern& pattern, const GraphIndex& graph, const pb::ModelProto& model)
-      : pattern_(&pattern), graph_(&graph), model_(&model) {}
+  Search(const Pattern& pattern, const IndexedBody& body) : pattern_(&pattern), body_(&body) {}
 
   bool run() {
     while (!pending.empty()) {
@@ -68,7 +67,7 @@ class Pattern::Search {
       pending.pop_back();
       if (ours == kAnything) continue;
       const auto [paired, isNew] = tensors.emplace(ours, theirs);
-      if (paired->second != theirs || ours.empty() != theirs.empty()) return false;
+      if (paired->second != theirs || ours.empty() != (theirs < 0)) return false;
       const pb::NodeProto* wanted = pattern_->makerOf(ours);
       if (!isNew || wanted == nullptr) continue;
       if (!(wanted->op_type() == "Constant" ? pairConstant(*wanted, theirs) : pairNode(*wanted, ours, theirs)))
@@ -83,34 +82,37 @@ class Pattern::Search {
     return true;
   }
 
-  std::vector<std::pair<std::string, std::string>> pending;
-  std::map<std::string, std::string> tensors;
-  std::map<const pb::NodeProto*, const pb::NodeProto*> nodes;
+  std::vector<std::pair<std::string, ValueId>> pending;
+  std::map<std::string, ValueId> tensors;
+  std::map<const pb::NodeProto*, size_t> nodes;
   Fields fields;
 
  private:
-  bool pairConstant(const pb::NodeProto& wanted, const std::string& theirs) {
-    return wanted.attribute_size() == 1 && accept(wanted.attribute(0), valueOf(graph_->constantOf(theirs)));
+  const Tensor& constantOf(ValueId value) const { return body_->graph.values[value].constant; }
+
+  bool pairConstant(const pb::NodeProto& wanted, ValueId theirs) {
+    return wanted.attribute_size() == 1 && accept(wanted.attribute(0), valueOf(constantOf(theirs)));
   }
 
-  bool pairNode(const pb::NodeProto& wanted, const std::string& ours, const std::string& theirs) {
-    const pb::NodeProto* node = graph_->makerOf(theirs);
-    if (node == nullptr || !isSameType(wanted, *node) || nodes.emplace(&wanted, node).first->second != node)
-      return false;
-    const auto output = static_cast<int>(std::ranges::find(wanted.output(), ours) - wanted.output().begin());
-    if (wanted.output_size() != node->output_size() || node->output(output) != theirs) return false;
+  bool pairNode(const pb::NodeProto& wanted, const std::string& ours, ValueId theirs) {
+    const auto maker = body_->makers.find(theirs);
+    if (maker == body_->makers.end()) return false;
+    const Node& node = body_->nodes[maker->second];
+    if (!isSameType(wanted, node) || nodes.emplace(&wanted, maker->second).first->second != maker->second) return false;
+    const auto output = std::ranges::find(wanted.output(), ours) - wanted.output().begin();
+    if (wanted.output_size() != std::ssize(node.outputs) || node.outputs[output] != theirs) return false;
 
-    std::vector<std::string> inputs(node->input().begin(), node->input().end());
-    if (!pairAttributes(wanted, *node, schemaOf(*node, *model_), inputs)) return false;
-    while (std::ssize(inputs) > wanted.input_size() && inputs.back().empty()) inputs.pop_back();
+    std::vector<ValueId> inputs = node.inputs;
+    if (!pairAttributes(wanted, node, inputs)) return false;
+    while (std::ssize(inputs) > wanted.input_size() && inputs.back() < 0) inputs.pop_back();
     if (std::ssize(inputs) != wanted.input_size()) return false;
     for (int i = 0; i < wanted.input_size(); ++i) pending.emplace_back(wanted.input(i), inputs[i]);
     return true;
   }
 
   /// Empties each of `inputs` that stands for an attribute.
-  bool pairAttributes(const pb::NodeProto& wanted, const pb::NodeProto& node, const pb::OpSchema* schema,
-                      std::vector<std::string>& inputs) {
+  bool pairAttributes(const pb::NodeProto& wanted, const Node& node, std::vector<ValueId>& inputs) {
+    const pb::OpSchema* schema = node.schema;
     std::map<std::string, std::optional<FieldValue>> values;
     std::map<std::string, bool> isMet;
     if (schema != nullptr) {
@@ -118,7 +120,8 @@ class Pattern::Search {
         if (declared.default_value.has_name()) values[name] = valueOf(declared.default_value);
       }
     }
-    for (const pb::AttributeProto& attribute : node.attribute()) {
+    for (size_t i = 0; node.attributes && i < node.attributes->size(); ++i) {
+      const pb::AttributeProto& attribute = (*node.attributes)[i];
       std::optional<FieldValue>& value = values[attribute.name()];
       const std::optional<FieldValue> given = valueOf(attribute);
       if (!given || given != value) isMet[attribute.name()] = false;
@@ -126,8 +129,8 @@ class Pattern::Search {
     }
     for (const pb::AttributeProto& attribute : wanted.attribute()) {
       for (size_t i = 0; schema != nullptr && i < std::min(inputs.size(), schema->inputs().size()); ++i) {
-        if (inputs[i].empty() || schema->inputs()[i].GetName() != attribute.name()) continue;
-        values[attribute.name()] = valueOf(graph_->constantOf(std::exchange(inputs[i], "")));
+        if (inputs[i] < 0 || schema->inputs()[i].GetName() != attribute.name()) continue;
+        values[attribute.name()] = valueOf(constantOf(std::exchange(inputs[i], -1)));
       }
       bool& met = isMet[attribute.name()];
       met = met || accept(attribute, values[attribute.name()]);
@@ -150,8 +153,7 @@ class Pattern::Search {
   }
 
   const Pattern* pattern_;
-  const GraphIndex* graph_;
-  const pb::ModelProto* model_;
+  const IndexedBody* body_;
 };
 
 std::vector<Pattern> Pattern::declaredBy(const CreatorHandle& creator) try {
@@ -193,28 +195,22 @@ const pb::NodeProto* Pattern::makerOf(const std::string& name) const {
   return maker != makers_.end() ? &function_.node(maker->second) : nullptr;
 }
 
-std::optional<Occurrence> Pattern::find(const pb::NodeProto& last, const GraphIndex& graph,
-                                        const pb::ModelProto& model) const {
+std::optional<Occurrence> Pattern::find(const Node& last, const IndexedBody& body) const {
   for (const pb::OperatorSetIdProto& least : function_.opset_import()) {
-    if (opsetOf(model, least.domain()).value_or(0) < least.version()) return std::nullopt;
+    if (opsetOf(*body.graph.header, least.domain()).value_or(0) < least.version()) return std::nullopt;
   }
-  Search search(*this, graph, model);
-  if (last.output_size() != 1) return std::nullopt;
-  search.pending.emplace_back(function_.output(0), last.output(0));
+  if (last.outputs.size() != 1) return std::nullopt;
+  Search search(*this, body);
+  search.pending.emplace_back(function_.output(0), last.outputs[0]);
   if (!search.run()) return std::nullopt;
 
-  Occurrence found;
+  Occurrence found{.fields = std::move(search.fields)};
   for (const auto& [wanted, node] : search.nodes) found.nodes.push_back(node);
-  pb::NodeProto& node = found.replacement;
-  node.set_name(last.name());
-  node.set_domain(creator_->nameSpace);
-  node.set_op_type(creator_->name);
-  node.add_output(last.output(0));
-  for (const std::string& input : function_.input()) node.add_input(search.tensors[input]);
-  for (const pb::AttributeProto& fixed : function_.attribute_proto())
-    search.fields.emplace(fixed.name(), fieldOf(fixed));
-  search.fields["plugin_version"] = creator_->version;
-  for (const auto& [name, value] : search.fields) setAttribute(node, name, value);
+  for (const std::string& input : function_.input()) {
+    const auto paired = search.tensors.find(input);
+    found.inputs.push_back(paired != search.tensors.end() ? paired->second : -1);
+  }
+  for (const pb::AttributeProto& fixed : function_.attribute_proto()) found.fields.emplace(fixed.name(), fieldOf(fixed));
   return found;
 }
 

@@ -8,14 +8,22 @@
 #include <unordered_map>
 #include <vector>
 
-#include "builder/graph_index.hpp"
+#include "builder/graph.hpp"
 
 namespace ferrule::detail {
 
-/// One place where a pattern stands in a graph.
+/// One body of a graph, as a pattern is sought in it.
+struct IndexedBody {
+  const Graph& graph;
+  const std::vector<Node>& nodes;
+  std::unordered_map<ValueId, size_t> makers = makersIn(nodes);
+};
+
+/// One place where a pattern stands in a body.
 struct Occurrence {
-  pb::NodeProto replacement;                ///< With the name and output of the last of the nodes.
-  std::vector<const pb::NodeProto*> nodes;  ///< Apart from constants.
+  std::vector<size_t> nodes;
+  std::vector<ValueId> inputs;  ///< The operator's.
+  Fields fields;
 };
 
 class Pattern {
@@ -23,10 +31,11 @@ class Pattern {
   /// Throws, naming the creator, for text that is no list of functions with one output each.
   static std::vector<Pattern> declaredBy(const CreatorHandle& creator);
 
+  const CreatorHandle& creator() const { return creator_; }
   const pb::NodeProto& last() const { return *makerOf(function_.output(0)); }
 
-  /// The nodes that end in `last`, if they are this pattern's. `model` gives the opsets.
-  std::optional<Occurrence> find(const pb::NodeProto& last, const GraphIndex& graph, const pb::ModelProto& model) const;
+  /// The nodes that end in `last`, if they are this pattern's.
+  std::optional<Occurrence> find(const Node& last, const IndexedBody& body) const;
 
  private:
   class Search;

@@ -119,21 +119,6 @@ std::vector<std::string> namesDefinedIn(const pb::GraphProto& graph) {
   return names;
 }
 
-std::vector<std::string> namesReadBy(const pb::NodeProto& node) {
-  std::vector<std::string> names(node.input().begin(), node.input().end());
-  forEachSubgraph(node, [&](const pb::GraphProto& graph) {
-    const std::vector<std::string> defined = namesDefinedIn(graph);
-    std::unordered_set<std::string> known(defined.begin(), defined.end());
-    const auto use = [&](const std::string& name) {
-      if (known.insert(name).second) names.push_back(name);
-    };
-    for (const auto& inner : graph.node()) std::ranges::for_each(namesReadBy(inner), use);
-    for (const auto& output : graph.output()) use(output.name());
-  });
-  std::erase(names, "");
-  return names;
-}
-
 void dropInitializersFromInputs(pb::ModelProto& model) {
   std::unordered_set<std::string> constants;
   for (const auto& constant : model.graph().initializer()) constants.insert(constant.name());
@@ -149,11 +134,6 @@ DataType typeOf(const pb::TypeProto& type) {
   return fromOnnx(type.tensor_type().elem_type());
 }
 
-bool isMessage(const pb::TypeProto& type) {
-  const bool isKnown = type.has_tensor_type() ? type.tensor_type().elem_type() != 0 : type.value_case() != 0;
-  return isKnown && typeOf(type) == DataType::kNone;
-}
-
 Dims dimsOf(const pb::TypeProto& type) {
   if (!type.tensor_type().has_shape()) return std::nullopt;
   std::vector<int64_t> dims;
@@ -161,6 +141,20 @@ Dims dimsOf(const pb::TypeProto& type) {
     dims.push_back(dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1);
   }
   return dims;
+}
+
+pb::TypeProto withoutShapes(pb::TypeProto type) {
+  for (pb::TypeProto* inner = &type; inner != nullptr;) {
+    if (inner->has_tensor_type()) inner->mutable_tensor_type()->clear_shape();
+    if (inner->has_sequence_type()) {
+      inner = inner->mutable_sequence_type()->mutable_elem_type();
+    } else if (inner->has_optional_type()) {
+      inner = inner->mutable_optional_type()->mutable_elem_type();
+    } else {
+      inner = inner->has_map_type() ? inner->mutable_map_type()->mutable_value_type() : nullptr;
+    }
+  }
+  return type;
 }
 
 pb::TensorProto makeTensorProto(const std::string& name, const Tensor& dense) {

@@ -51,17 +51,15 @@ void forEachNode(pb::GraphProto& graph, const std::function<void(pb::NodeProto&)
 
 /// The names that a graph's inputs, initializers and nodes define.
 std::vector<std::string> namesDefinedIn(const pb::GraphProto& graph);
-/// What a node reads from its graph: its inputs, and what its subgraphs use from outside.
-std::vector<std::string> namesReadBy(const pb::NodeProto& node);
 
 /// Old exporters list the weights as inputs too. They are constants, and runtimes optimize them only as such.
 void dropInitializersFromInputs(pb::ModelProto& model);
 
 /// kNone for what is no tensor, or has a type that Ferrule lacks.
 DataType typeOf(const pb::TypeProto& type);
-/// Whether a value of this type enters and leaves an engine as a message: it is known, and no tensor of Ferrule's.
-bool isMessage(const pb::TypeProto& type);
 Dims dimsOf(const pb::TypeProto& type);
+/// The same type, without the shapes of the tensors in it.
+pb::TypeProto withoutShapes(pb::TypeProto type);
 pb::ValueInfoProto makeValueInfo(const std::string& name, DataType type, const Dims& dims = {});
 
 pb::TensorProto makeTensorProto(const std::string& name, const Tensor& dense);

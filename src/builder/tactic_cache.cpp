@@ -20,27 +20,27 @@ TacticCache::TacticCache() {
   }
 }
 
-std::filesystem::path TacticCache::fileOf(const std::string& race) const {
-  return folder_ / fmt::format("{:016x}.tactic", std::hash<std::string>()(race));
+std::filesystem::path TacticCache::fileOf(const std::string& key) const {
+  return folder_ / fmt::format("{:016x}.tactic", std::hash<std::string>()(key));
 }
 
-std::optional<std::string> TacticCache::winnerOf(const std::string& race) const {
-  if (const auto known = winners_.find(race); known != winners_.end()) return known->second;
+std::optional<std::string> TacticCache::winnerOf(const std::string& key) const {
+  if (const auto known = winners_.find(key); known != winners_.end()) return known->second;
   std::optional<std::string> winner;
   if (folder_.empty()) return winner;
   catchStatus([&] {
-    const Blob file = InputFile(fileOf(race)).readAll();
-    if (textOf(file.view()).starts_with(race)) winner = textOf(file.view()).substr(race.size());
+    const Blob file = InputFile(fileOf(key)).readAll();
+    if (textOf(file.view()).starts_with(key)) winner = textOf(file.view()).substr(key.size());
   });
   return winner;
 }
 
-void TacticCache::remember(const std::string& race, const std::string& winner, bool lasts) {
-  winners_[race] = winner;
+void TacticCache::remember(const std::string& key, const std::string& winner, bool lasts) {
+  winners_[key] = winner;
   if (!lasts || folder_.empty()) return;
   const FerruleStatus failure = catchStatus([&] {
     makeFolders(folder_);
-    writeFileAtomically(fileOf(race), {bytesOf(race), bytesOf(winner)});
+    writeFileAtomically(fileOf(key), {bytesOf(key), bytesOf(winner)});
   });
   if (failure != nullptr) log(LogLevel::kInfo, fmt::format("a tactic's timing is not cached: {}", failure));
 }

@@ -57,6 +57,14 @@ Result detail::compute(int32_t op, int64_t a, int64_t b) {
   }
 }
 
+Result detail::resultOf(const Formula& formula, std::span<const Result> results) {
+  const Result a = results[formula.a];
+  if (formula.op == FERRULE_EXPR_SIZE || a.state != kKnown) return a;
+  if (formula.op == FERRULE_EXPR_SELECT) return results[a.value != 0 ? formula.b : formula.c];
+  const Result b = results[formula.b];
+  return b.state != kKnown ? b : compute(formula.op, a.value, b.value);
+}
+
 bool isWellFormed(std::span<const Formula> formulas) {
   for (size_t id = 0; id < formulas.size(); ++id) {
     const Formula& formula = formulas[id];
@@ -81,17 +89,7 @@ Evaluator::Evaluator(std::span<const Formula> formulas) : formulas_(formulas), r
 
 void Evaluator::evaluate() {
   for (size_t id = 0; id < formulas_.size(); ++id) {
-    const Formula& formula = formulas_[id];
-    if (detail::operandCount(formula.op) == 0) continue;
-    const Result a = results_[formula.a];
-    if (formula.op == FERRULE_EXPR_SIZE || a.state != kKnown) {
-      results_[id] = a;
-    } else if (formula.op == FERRULE_EXPR_SELECT) {
-      results_[id] = results_[a.value != 0 ? formula.b : formula.c];
-    } else {
-      const Result b = results_[formula.b];
-      results_[id] = b.state != kKnown ? b : detail::compute(formula.op, a.value, b.value);
-    }
+    if (detail::operandCount(formulas_[id].op) != 0) results_[id] = detail::resultOf(formulas_[id], results_);
   }
   stale_ = false;
 }

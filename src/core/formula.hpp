@@ -11,6 +11,9 @@ constexpr int operandCount(int32_t op) {
   return op == FERRULE_EXPR_SELECT ? 3 : 2;
 }
 
+/// The value of a formula that has operands, from the `results` of the formulas before it.
+FERRULE_API Evaluator::Result resultOf(const Formula& formula, std::span<const Evaluator::Result> results);
+
 /// Applies an operation of two operands.
 Evaluator::Result compute(int32_t op, int64_t a, int64_t b);
 

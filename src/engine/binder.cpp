@@ -154,7 +154,8 @@ class Binder {
                            .threads = transport::hostDevice().threads(options_.runtime.threads).count,
                            .alone = target_.steps.size() == 1 ? 1 : 0,
                            .runtime = runtime.empty() ? nullptr : runtime.c_str(),
-                           .device = kHost};
+                           .device = kHost,
+ .asWritten = stored.as_written ? 1 : 0};
     return std::make_shared<BoundDelegate>(
         requireCreator(registry_, file_, *stored.delegate, CreatorKind::kDelegate, "a part of the model"), part,
         std::move(guests), file_.bytes().owner, stored.on_device ? device_ : transport::hostDevice());

@@ -71,6 +71,7 @@ Owned<OrtSession> Session::open(const FerrulePart& part) try {
   check(api_, api_.SetIntraOpNumThreads(options.get(), part.threads));
   check(api_, api_.SetSessionLogSeverityLevel(options.get(), kLogLevel));
   set(kOrtSessionOptionsConfigLoadModelFormat, "ONNX");
+  if (part.asWritten != 0) check(api_, api_.SetSessionGraphOptimizationLevel(options.get(), ORT_DISABLE_ALL));
   if (part.alone == 0) set(kOrtSessionOptionsConfigForceSpinningStop, "1");
   // An engine's weights are all in its file. Nothing can be opened below a device, whatever path a tensor names.
   set(kOrtSessionOptionsModelExternalInitializersFileFolderPath, "/dev/null");

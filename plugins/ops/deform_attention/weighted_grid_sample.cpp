@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/require.hpp"
 #include "deform_attention.kernel.h"
 
 namespace ferrule::ops {
@@ -26,20 +27,22 @@ std::string forEachLevel(int levels, const std::string& text, const char* separa
 /// Deformable DETR and RT-DETR stack the levels' samples and flatten them; RT-DETRv2 and D-FINE join them.
 std::string patternOf(int levels, bool isChannelsLast, bool isStacked) {
   const auto each = [&](const char* text, const char* separator = "") { return forEachLevel(levels, text, separator); };
-  std::string text;
+  const int reshapes = (isChannelsLast ? levels : 0) + (isStacked ? 1 : 0);
+  std::string text = "Attention <channels_last: int = " + std::to_string(isChannelsLast ? 1 : 0) +
+                     ", reshapes: int = " + std::to_string(reshapes) + "> (weights";
+  text += isChannelsLast ? each(", rows#, shape#, grid#") + each(", shape#") : each(", planes#, grid#");
+  text += isStacked ? ", flat) => (y) {" : ") => (y) {";
   if (isChannelsLast) {
-    text = "Attention <channels_last: int = 1> (weights" + each(", rows#, shape#, grid#") + ") => (y) {" + each(R"(
+    text += each(R"(
       channels# = Transpose <perm = [0, 2, 1]> (rows#)
       planes# = Reshape <allowzero: int = @_> (channels#, shape#))");
-  } else {
-    text = "Attention (weights" + each(", planes#, grid#") + ") => (y) {";
   }
   text += each(R"(
       samples# = GridSample <mode = "linear", mode = "bilinear"> (planes#, grid#))");
   if (isStacked) {
     text += each(" layer# = Unsqueeze <axes = [-2], axes = [3]> (samples#)") +
             " stack = Concat <axis = -2, axis = 3> (" + each("layer#", ", ") + ")" +
-            " samples = Reshape <allowzero: int = @_> (stack, _)";
+            " samples = Reshape <allowzero: int = @_> (stack, flat)";
   } else {
     text += " samples = Concat <axis = -1, axis = 3> (" + each("samples#", ", ") + ")";
   }
@@ -47,6 +50,15 @@ std::string patternOf(int levels, bool isChannelsLast, bool isStacked) {
       weighted = Mul(samples, weights)
       y = ReduceSum <axes = [-1], axes = [3], keepdims = 0> (weighted) }
   )";
+}
+
+/// Requires that a Reshape to `shape`, of a tensor whose first axes are `from`, gives four axes that start with `to`.
+void requireShape(Definition& op, const ListInput& shape, const std::vector<Expr>& from, const std::vector<Expr>& to) {
+  require(shape.size() == 4, "each Reshape must give four axes");
+  for (size_t axis = 0; axis < to.size(); ++axis) {
+    const Expr size = select(shape[axis], shape[axis], from[axis]);
+    op.require(equal(size, to[axis]) + equal(size, -1), "a Reshape does not give the axes of attention");
+  }
 }
 
 struct LevelInputs {
@@ -71,6 +83,7 @@ std::string WeightedGridSample::patterns() {
 void WeightedGridSample::define(Definition& op) const {
   const Input weights = op.input("weights", kFloats, {.rank = 4});
   const bool asRows = channelsLast_ != 0;
+  require(reshapes_ >= 0, "reshapes must not be negative");
   std::vector<LevelInputs> levels;
   do {
     const auto named = [&](const char* role) { return role + std::to_string(levels.size()); };
@@ -78,7 +91,7 @@ void WeightedGridSample::define(Definition& op) const {
     const Input shape = asRows ? op.input(named("shape").c_str(), kInt64, {.rank = 1}) : value;
     levels.push_back({value, shape, op.input(named("grid").c_str(), kFloats, {.rank = 4}), value.dim(asRows ? 1 : 2),
                       asRows ? op.constant(1) : value.dim(3)});
-  } while (static_cast<size_t>(levels.back().grid.abi().index) + 1 < op.inputCount());
+  } while (static_cast<size_t>(levels.back().grid.abi().index) + 1 + reshapes_ < op.inputCount());
 
   const Input& first = levels[0].value;
   const Expr batch = levels[0].grid.dim(0);
@@ -106,6 +119,17 @@ void WeightedGridSample::define(Definition& op) const {
     op.require(max(isShared, equal(weights.dim(axis), strides[axis])),
                "weights must broadcast to [B, D, Q, K], where K counts the points of all the levels");
     strides[axis] = (1 - isShared) * stride;
+  }
+  for (int64_t i = 0; i < reshapes_; ++i) {
+    const ListInput shape = op.list("reshape", kInt64);
+    if (asRows && i < std::ssize(levels)) {
+      const Input& rows = levels[i].value;
+      requireShape(op, shape, {rows.dim(0), rows.dim(2)}, {batch, depth});
+      const Expr isOpen = less(shape[2] * shape[3], 0);
+      op.require(isOpen + equal(shape[2] * shape[3], rows.dim(1)), "a Reshape does not give a level's pixels");
+    } else {
+      requireShape(op, shape, {batch, depth, queries, std::ssize(levels)}, {batch, depth, queries, points});
+    }
   }
   const Output y = op.output("y", first.type(), {batch, depth, queries});
   op.fault("the shape of level {} does not have its value's pixels");

@@ -17,7 +17,11 @@ class WeightedGridSample {
 
   static std::string patterns();
 
-  void fields(plugin::FieldList& field) { field("channels_last", channelsLast_); }
+  void fields(plugin::FieldList& field) {
+ field("channels_last", channelsLast_);
+ field("reshapes", reshapes_);
+ }
+
   void define(plugin::Definition& op) const;
 
   /// The values of the CPU's tactic. Pixels and points are those of all the levels; the stride is the weights'.
@@ -44,6 +48,7 @@ class WeightedGridSample {
   void runOnCpu(const plugin::Call& call) const;
 
   int64_t channelsLast_ = 0;
+  int64_t reshapes_ = 0;  ///< How many inputs at the end are the shapes of a pattern's Reshape nodes.
 };
 
 }  // namespace ferrule::ops

@@ -1,0 +1,108 @@
+/// The passes that let one value stand for another.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "builder/passes.hpp"
+
+namespace ferrule::detail {
+namespace {
+
+/// Exporters repeat such constants under many names.
+constexpr size_t kSmallConstantBytes = 64;
+
+/// Which value stands for each. The inputs and outputs of a body keep their names, so nothing stands for them.
+class Substitution {
+ public:
+  explicit Substitution(Graph& graph) : graph_(graph), targets_(graph.values.size()), isPort_(graph.values.size()) {
+    std::iota(targets_.begin(), targets_.end(), 0);
+    forEachBody(graph.main, [&](const Body& body) {
+      for (const auto* ports : {&body.inputs, &body.outputs}) {
+        for (const ValueId port : *ports) isPort_[port] = true;
+      }
+    });
+  }
+
+  bool isPort(ValueId value) const { return isPort_[value]; }
+  void replace(ValueId value, ValueId by) { targets_[value] = by; }
+
+  ValueId operator()(ValueId value) const {
+    while (value >= 0 && targets_[value] != value) value = targets_[value];
+    return value;
+  }
+
+  void apply() {
+    forEachNode(graph_.main.nodes, [&](Node& node) {
+      for (auto* values : {&node.inputs, &node.outputs}) std::ranges::transform(*values, values->begin(), std::ref(*this));
+    });
+  }
+
+ private:
+  Graph& graph_;
+  std::vector<ValueId> targets_;
+  std::vector<bool> isPort_;
+};
+
+bool isSmallConstant(const Value& value) {
+  return value.constant && value.constant.byteSize() <= kSmallConstantBytes;
+}
+
+/// All that a repeatable node's results depend on.
+std::string recipeOf(const Node& node, const Substitution& substitute) {
+  std::string recipe = fmt::format("{:?} {:?} {}", node.domain, node.type, node.outputs.size());
+  for (const ValueId input : node.inputs) recipe += " " + std::to_string(substitute(input));
+  for (size_t i = 0; node.attributes && i < node.attributes->size(); ++i) {
+    const std::string bytes = (*node.attributes)[i].SerializeAsString();
+    recipe += fmt::format(";{}:{}", bytes.size(), bytes);
+  }
+  return recipe;
+}
+
+}  // namespace
+
+void removeIdentities(Graph& graph) {
+  Substitution substitute(graph);
+  forEachBody(graph.main, [&](Body& body) {
+    const auto makers = makersIn(body.nodes);
+    std::erase_if(body.nodes, [&](const Node& node) {
+      if (!node.is("Identity") || node.inputs.size() != 1 || node.outputs.size() != 1) return false;
+      const ValueId from = substitute(node.inputs[0]);
+      const ValueId to = node.outputs[0];
+      if (from < 0 || to < 0) return false;
+      if (!substitute.isPort(to)) {
+        substitute.replace(to, from);
+        return true;
+      }
+      // Its input's maker then makes the output.
+      const bool isFree = !substitute.isPort(from) && makers.contains(from) && node.inputs[0] == from;
+      if (isFree) substitute.replace(from, to);
+      return isFree;
+    });
+  });
+  substitute.apply();
+}
+
+void mergeRepeats(Graph& graph) {
+  Substitution substitute(graph);
+  std::unordered_map<std::string, ValueId> constants;
+  for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
+    if (!isSmallConstant(graph.values[value]) || substitute.isPort(value)) continue;
+    const std::string bytes = makeTensorProto("", graph.values[value].constant).SerializeAsString();
+    substitute.replace(value, constants.try_emplace(bytes, value).first->second);
+  }
+  forEachBody(graph.main, [&](Body& body) {
+    std::unordered_map<std::string, std::vector<ValueId>> results;
+    std::erase_if(body.nodes, [&](const Node& node) {
+      const auto isAbsent = [](ValueId value) { return value < 0; };
+      if (!node.match.definition || !isRepeatable(node) || std::ranges::any_of(node.outputs, isAbsent)) return false;
+      const auto [first, isNew] = results.try_emplace(recipeOf(node, substitute), node.outputs);
+      if (isNew || std::ranges::any_of(node.outputs, [&](ValueId output) { return substitute.isPort(output); })) return false;
+      for (size_t i = 0; i < node.outputs.size(); ++i) substitute.replace(node.outputs[i], first->second[i]);
+      return true;
+    });
+  });
+  substitute.apply();
+}
+
+}  // namespace ferrule::detail

@@ -1,0 +1,59 @@
+/// The builder's passes, in the order in which they run. Each is in a file of its own.
+#pragma once
+
+#include <ferrule/builder.hpp>
+#include <ferrule/registry.hpp>
+
+#include <vector>
+
+#include "builder/build_target.hpp"
+#include "builder/graph.hpp"
+#include "builder/matching.hpp"
+#include "builder/progress.hpp"
+
+namespace ferrule::detail {
+
+/// import.cpp. Local functions that none of `operators` implements are inlined, and Constant nodes become constants.
+/// The inputs get their facts from the model and from `ranges`.
+Graph importGraph(pb::ModelProto model, const ModelPath& path, const std::vector<CreatorHandle>& operators,
+                  const std::map<std::string, ShapeRange>& ranges);
+
+/// prune.cpp. Puts the nodes in an order that can run, the given one wherever that can. Drops the nodes, the optional
+/// outputs and the constants that nothing needs.
+void sortAndPrune(Graph& graph);
+
+/// merge.cpp. Lets the readers of an Identity read its input.
+void removeIdentities(Graph& graph);
+
+/// infer.cpp. Finds each node's operator and the facts about its outputs. With `folds`, it computes the nodes whose
+/// results are constants.
+void inferFacts(Graph& graph, Matcher& matcher, bool folds);
+
+/// merge.cpp. Computes once what several standard nodes compute alike.
+void mergeRepeats(Graph& graph);
+
+// The rest are run for each target.
+
+/// replace_patterns.cpp. Puts operators in place of the patterns that they declare.
+void replacePatterns(Graph& graph, Matcher& matcher, BuildTarget& target);
+
+struct Delegation {
+  bool isAllowed = true;  ///< Whether a node may go to a delegate, or to the CPU beside a device.
+  bool hasDelegate = true;
+  std::function<bool()> hasCuda;  ///< Whether the delegate can compute on a GPU. Asking it opens its library.
+};
+
+/// assign.cpp. Says where each node runs, and throws for one that can run nowhere. Gives where the delegate runs.
+Site assignSites(Graph& graph, const Matcher& matcher, BuildTarget& target, const Delegation& delegation);
+
+/// partition.cpp. Makes the main body a list of regions, with at most one part among them.
+void partition(Graph& graph, Site delegateSite);
+
+/// layouts.cpp. Gives channels last to the operators that gain from it, and converts where a reader needs another.
+void chooseLayouts(Graph& graph, Matcher& matcher, BuildTarget& target);
+
+/// tactics.cpp. Of a node's tactics that stay within its side's limits at every known shape, the fastest at the likely
+/// shape; where that is not known or the device absent, the operator's default.
+void chooseTactics(Graph& graph, BuildTarget& target, int threads, Progress& progress);
+
+}  // namespace ferrule::detail
