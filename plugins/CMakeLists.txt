@@ -38,8 +38,14 @@ target_compile_definitions(ferrule_ops PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)")
 ferrule_bundle(ferrule_ops plugins)
 
-file(GLOB kernels CONFIGURE_DEPENDS dense/*.kernel)
-ferrule_add_plugin(ferrule_dense SOURCES dense/library.cpp KERNELS ${kernels})
+file(GLOB sources CONFIGURE_DEPENDS dense/*.cpp dense/*/*.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS dense/*/*.kernel)
+ferrule_add_plugin(ferrule_dense SOURCES ${sources} KERNELS ${kernels})
+target_include_directories(ferrule_dense PRIVATE dense)
+# Its definitions make one batch, and its kernels stay apart: each module is a namespace of the same name.
+ferrule_compile_in_batches(ferrule_dense)
+set_target_properties(ferrule_dense PROPERTIES UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP definitions)
 ferrule_bundle(ferrule_dense plugins)
 
 add_library(ferrule_ort_adapter STATIC delegates/onnxruntime/adapter/custom_op.cpp)

@@ -1,12 +1,56 @@
-#include "elementwise.hpp"
-#include "layout.hpp"
-#include "reduction.hpp"
-#include "window.hpp"
+/// ONNX's dense operators: see docs/dense-operators.md.
+#include "elementwise/cast.hpp"
+#include "elementwise/elementwise.hpp"
+#include "movement/concat.hpp"
+#include "movement/gather.hpp"
+#include "movement/generate.hpp"
+#include "movement/pad.hpp"
+#include "movement/rearrange.hpp"
+#include "movement/reshape.hpp"
+#include "movement/slice.hpp"
+#include "normalization/normalization.hpp"
+#include "normalization/softmax.hpp"
+#include "product/product.hpp"
+#include "reduction/ordering.hpp"
+#include "reduction/reduce.hpp"
+#include "window/conv.hpp"
+#include "window/pool.hpp"
+#include "window/resize.hpp"
 
-using namespace ferrule::portable;
+namespace ferrule::dense {
+namespace {
 
-FERRULE_PLUGIN_LIBRARY(Arithmetic<'+'>, Arithmetic<'-'>, Arithmetic<'*'>, Arithmetic<'/'>, BatchNormalization, Clip,
-                       Concat, Conv, Dropout, Flatten, Gemm, GlobalPool<false>, GlobalPool<true>, HardSigmoid,
-                       HardSwish, Identity, LeakyRelu, MatMul, Pool<false>, Pool<true>, ReduceMean, Relu, Reshape,
-                       Sigmoid, Softmax<false, false>, Softmax<true, false>, Softmax<false, true>, Softmax<true, true>,
-                       Squeeze<false>, Squeeze<true>, Tanh, Transpose)
+template <class Op>
+std::span<const FerruleCreator> creatorsFor() {
+  if constexpr (std::is_base_of_v<Family, Op>) {
+    static const FamilyTables<Op> tables;
+    return tables.creators();
+  } else {
+    return creatorsOf<Op>();
+  }
+}
+
+template <class... Ops>
+std::vector<const FerruleCreator*> listCreators() {
+  std::vector<const FerruleCreator*> all;
+  for (const std::span<const FerruleCreator> each : {creatorsFor<Ops>()...}) {
+    for (const FerruleCreator& creator : each) all.push_back(&creator);
+  }
+  return all;
+}
+
+}  // namespace
+}  // namespace ferrule::dense
+
+extern "C" const FerruleLibrary* ferrulePluginLibrary() try {
+  using namespace ferrule::dense;
+  static const auto creators =
+      listCreators<ArgReduce, BatchNormalization, Cast, Concat, ConstantOfShape, Conv, ConvTranspose, CumSum, Dropout,
+                   Elementwise, Expand, Flatten, Gather, GatherElements, Gemm, GlobalPool, GroupNormalization, Identity,
+                   LayerNormalization, LpNormalization, Lrn, MatMul, MoveBlocks, Pad, Pool, Range, Reduce, Reshape,
+                   Resize, Shape, Size, Slice, Softmax, Split, Squeeze, Tile, TopK, Transpose>();
+  static const FerruleLibrary library{FERRULE_ABI_VERSION, creators.data(), creators.size(), nullptr};
+  return &library;
+} catch (...) {
+  return nullptr;
+}

@@ -1,0 +1,60 @@
+#include "movement/copy.hpp"
+
+#include "common/launch.hpp"
+#include "copy.kernel.h"
+
+namespace ferrule::dense {
+namespace {
+
+/// Gives 1 where it makes the copy.
+Expr launchCompactCopy(Definition& op, const StridedCopy& copy) {
+  if (elementSizeOf(copy.from) != 4) return op.constant(0);
+  if (const std::optional<CopyOfRows>& rows = copy.rows) {
+    Launch launch(op, "scatterWords");
+    launch.onlyIf(copy.isNeeded).onlyIf(rows->holds).pass(copy.from, copy.to, copy.toStart, rows->width, rows->pitch);
+    launch.declare(productOf(op, copy.dims));
+    return rows->holds;
+  }
+  if (copy.dims.size() > kFewAxes || copy.toStart.constant() != 0) return op.constant(0);
+  const Expr fits = isDense(op, copy.dims, copy.toStrides, copy.layout);
+  Launch launch(op, "gatherWords");
+  launch.onlyIf(copy.isNeeded).onlyIf(fits).pass(copy.from, copy.to, copy.fromStart);
+  launch.fewAxes().walk(copy.dims, copy.layout).operand(copy.fromStrides).declare();
+  return fits;
+}
+
+}  // namespace
+
+const FerruleModule& copyKernels() {
+  return kCopyKernels;
+}
+
+void declareCopies(Definition& op, const std::vector<StridedCopy>& copies) {
+  op.kernels(kCopyKernels);
+  for (const StridedCopy& copy : copies) launchCopy(op, copy);
+}
+
+void launchCopy(Definition& op, const StridedCopy& copy) {
+  Launch launch(op, "copyStrided");
+  launch.onlyIf(copy.isNeeded).onlyIf(1 - launchCompactCopy(op, copy));
+  launch.pass(copy.from, copy.to, elementSizeOf(copy.from), copy.fromStart, copy.toStart);
+  launch.walk(copy.dims, copy.layout).operand(copy.fromStrides).operand(copy.toStrides).declare();
+}
+
+void launchFill(Definition& op, const Output& y, DataType type, const Dims& dims, Expr first, Expr increment) {
+  const auto size = static_cast<int>(sizeOf(type));
+  Launch(op, "countUp").pass(y, size, Arg(first), Arg(increment)).declare(productOf(op, dims));
+}
+
+StridedCopy declareView(Definition& op, const InputView& view, const Dims& dims, TensorLayout layout) {
+  OutputOptions options{.layout = layout};
+  if (view.when.constant() != 0) options.view = view;
+  const Output y = stridedOutput(op, "y", view.of.type(), dims, options);
+  return {view.of, y, dims, view.strides, stridesOf(y), view.offset, 0, layout};
+}
+
+void defineIdentity(Definition& op, const Input& x) {
+  declareCopies(op, {declareView(op, {x, stridesOf(x)}, x.shape(), layoutFor(op, x.rank()))});
+}
+
+}  // namespace ferrule::dense
