@@ -162,7 +162,7 @@ def normalization(dice):
 
 
 def reduction(dice):
-    op = dice.choice("Sum Mean Mean Max Min Prod L1 SumSquare L2 LogSum LogSumExp".split())
+    op = dice.choice(["Sum", "Mean", "Mean", "Max", "Min", "Prod", "L1", "SumSquare", "L2", "LogSum", "LogSumExp"])
     x = dice.tensor(dice.shape(1), "f4" if op in ("Prod", "L2", "LogSum", "LogSumExp") else dice.number_type())
     x = abs(x) if op == "LogSum" else x
     if op != "Sum" and dice.random() < 0.5:

@@ -17,6 +17,8 @@ DOMAIN = "ferrule.portable"
 CREATORS = [creator for creator in ferrule.registry.creators() if creator.namespace == DOMAIN]
 NAMES = {creator.name for creator in CREATORS}
 TYPES = {np.dtype(name) for name in ("f4", "i4", "i8", "?")}
+# ONNX Runtime gives other results than these node tests expect.
+AS_ONNXRUNTIME = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
 CASES = int(os.environ.get("FERRULE_DENSE_CASES", "60"))
 
 
@@ -87,6 +89,40 @@ def scrambled(dice, array):
     return view
 
 
+def is_dense(case):
+    """Whether it is one dense node on tensors of TYPES, and does not train."""
+    nodes = case.model.graph.node
+    if len(nodes) != 1 or nodes[0].op_type not in NAMES or nodes[0].domain or "training" in case.name:
+        return False
+    ((inputs, outputs),) = case.data_sets
+    return all(isinstance(each, np.ndarray | np.generic) and each.dtype in TYPES for each in (*inputs, *outputs))
+
+
+def results_of(case, device):
+    (node,), ((arrays, outputs),) = case.model.graph.node, case.data_sets
+    if node.op_type == "Range":
+        return [dense("Range", value_type=helper.np_dtype_to_tensor_dtype(outputs[0].dtype))(*arrays)]
+    if node.op_type == "ConstantOfShape":
+        value = onnx.numpy_helper.to_array(node.attribute[0].t)
+        fields = {"value" if value.dtype.kind == "f" else "value_int": value.tolist()}
+        return [dense(node.op_type, value_type=node.attribute[0].t.data_type, **fields)(*arrays)]
+    engine = engine_of(case.model, device)
+    return engine.run(dict(zip(engine.inputs, map(np.asarray, arrays), strict=True))).values()
+
+
+def test_onnxs_node_tests_pass(device):
+    cases = list(filter(is_dense, node_tests()))
+    for case in cases:
+        ((arrays, expected),) = case.data_sets
+        if case.name in AS_ONNXRUNTIME:
+            names = [each.name for each in case.model.graph.input]
+            expected = reference(case.model, dict(zip(names, arrays, strict=True)))
+        for actual, wanted in zip(results_of(case, device), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, case.rtol, 1e-5, err_msg=case.name, strict=True)
+    assert NAMES - {case.model.graph.node[0].op_type for case in cases} == {"Cast", "CastLike", "GlobalLpPool"}
+    assert len(cases) >= 700
+
+
 @pytest.mark.parametrize("maker", MAKERS)
 def test_random_nodes_agree_with_onnxruntime(maker, device):
     for dice, node, expected in random_cases(maker):
@@ -100,3 +136,61 @@ def test_any_strides_give_the_same_results(maker):
         if node.outputs == 1:
             inputs = [scrambled(dice, array) for array in node.inputs]
             assert_agree([dense(node.op, node.opset, **node.attributes)(*inputs)], expected, node)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        Node("Clip", [floats(-2, 0, 2)], {"min": -0.5, "max": 1.0}, 9),
+        Node("Pad", [floats(1, 2)], {"pads": [1, 2], "value": 3.0}, 9),
+        Node("Slice", [floats(1, 2, 3)], {"starts": [1], "ends": [9]}, 9),
+        Node("Split", [floats(1, 2, 3)], {"split": [1, 2]}, 9, outputs=2),
+        Node("Unsqueeze", [floats(1, 2)], {"axes": [0, 2]}, 9),
+        Node("TopK", [floats(1, 3, 2)], {"k": 2}, 9, outputs=2),
+        Node("Upsample", [floats(1, 2)], {"scales": [2.5]}, 7),
+        Node("Dropout", [floats(1, 2)], {}, 10, outputs=2),
+    ],
+    ids=lambda node: node.op,
+)
+def test_old_opsets_keep_their_meaning(node):
+    proto, inputs = model_of(node)
+    assert_agree(engine_of(proto, "cpu://").run(inputs).values(), by_onnxruntime(proto, inputs), node)
+
+
+@pytest.mark.parametrize("bounds", [(0, 0.3, 0.1), (1, 2, 0.1), (0.7, -1.4, -0.7), (3, 1, 1), (0, 1, 1 / 3)])
+def test_a_range_of_floats_has_the_length_that_onnxruntime_gives(bounds):
+    node = Node("Range", [np.array(each, "f4") for each in bounds])
+    assert_agree([dense("Range", value_type=1)(*node.inputs)], by_onnxruntime(*model_of(node)), node)
+
+
+def test_long_sums_keep_their_precision():
+    x = np.full((1, 1, 3_000_000), 0.1, "f4")
+    np.testing.assert_allclose(dense("GlobalAveragePool")(x), 0.1, 1e-3)
+    np.testing.assert_allclose(dense("ReduceSum")(x), 300_000, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        (Node("Gather", [floats(1, 2), np.array([0, 2])]), "index 2 is out of range"),
+        (Node("Div", [np.array([1, 2]), np.array([1, 0])]), "divided by zero"),
+        (Node("Add", [floats(1, 2), floats(1, 2, 3)]), "do not broadcast"),
+        (Node("Reshape", [floats(1, 2, 3), np.array([2, -1])]), "another number of elements"),
+        (Node("TopK", [floats(1, 2), np.array([3])]), "its k must be from 0"),
+        (Node("Conv", [np.ones((1, 1, 2), "f4"), np.ones((1, 1, 3), "f4")]), "does not fit the padded image"),
+        (Node("Resize", [floats(1, 2), None, floats(np.nan)]), "scales must be above 0"),
+        (Node("Relu", [np.ones((1,) * 9, "f4")]), "at most 8 axes"),
+    ],
+    ids=lambda each: getattr(each, "op", ""),
+)
+def test_a_bad_input_is_refused_with_its_cause(node, message):
+    with pytest.raises(ferrule.Error, match=message):
+        dense(node.op)(*node.inputs)
+
+
+def test_they_serve_a_target_that_has_no_delegate(tmp_path):
+    build("(float[N] x) => (float[N] y) { y = Relu(x) }", target=["c", "arm/cortex-m4"]).save(tmp_path / "e.fer")
+    targets = json.loads(run("ferrule", "inspect", "--json", tmp_path / "e.fer").stdout)["targets"]
+    assert [target["steps"][0]["kind"] for target in targets] == ["operator", "operator"]
+    with pytest.raises(ferrule.NotFoundError, match=r'for arm/cortex-m4: node "y" \(Mish\).*\n.*has no delegate'):
+        build(model("(float[N] x) => (float[N] y) { y = Mish(x) }", opset=18), target="arm/cortex-m4")
