@@ -42,7 +42,7 @@ file(GLOB sources CONFIGURE_DEPENDS dense/*.cpp dense/*/*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS dense/*/*.kernel)
 ferrule_add_plugin(ferrule_dense SOURCES ${sources} KERNELS ${kernels})
 target_include_directories(ferrule_dense PRIVATE dense)
-# Its definitions make one batch, and its kernels stay apart: each module is a namespace of the same name.
+# The definitions make one batch; each module of kernels is compiled alone.
 ferrule_compile_in_batches(ferrule_dense)
 set_target_properties(ferrule_dense PROPERTIES UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP definitions)

@@ -85,18 +85,19 @@ void Size::define(Definition& op) const {
 
 void ConstantOfShape::define(Definition& op) const {
   const bool isInteger = !integerValue.empty();
-  require((isInteger ? integerValue.size() : value.size()) == 1, "its value must be one number");
-  const DataType byDefault = isInteger ? kInt64 : kFloat32;
-  const DataType type = valueType != 0 ? typeNumbered(valueType) : byDefault;
+  const size_t numbers = value.size() + integerValue.size();
+  require(numbers <= 1 && (numbers == 0 || valueType != 0), "its value must be one number, with a value_type");
+  const DataType type = valueType != 0 ? typeNumbered(valueType) : kFloat32;
+  const float real = value.empty() ? 0 : value[0];
   require(type != kFloat64, "its value must not be a float64");
-  require(isFloat(type) ? !isInteger : isInteger || std::fabs(value[0]) < 0x1p24F,
+  require(isFloat(type) ? !isInteger : std::fabs(real) < 0x1p24F,
           "a float must be given as value, and a large integer as value_int");
 
   const Dims dims = op.list("shape", kInt64);
   for (const Expr size : dims) require(op, less(-1, size), "its shape has a negative size");
   const Output y = denseOutput(op, "y", type, dims);
   op.kernels(copyKernels());
-  launchFill(op, y, type, dims, isInteger ? integerValue[0] : bitsOf(value[0], type));
+  launchFill(op, y, type, dims, isInteger ? integerValue[0] : bitsOf(real, type));
 }
 
 void Range::define(Definition& op) const {

@@ -24,13 +24,13 @@ struct Size : Dense {
 };
 
 /// ONNX's attribute is a tensor, and a field has one type. So the builder gives the tensor's type as `value_type`, and
-/// an integer as `value_int`, since `value` would round it.
+/// an integer as `value_int`, since `value` would round it. With none of them, it gives float32 zeros.
 struct ConstantOfShape : Dense {
   static constexpr const char* kName = "ConstantOfShape";
   static constexpr const char* kVersion = "9";
-  std::vector<float> value{0};
+  std::vector<float> value;
   Ints integerValue;
-  int64_t valueType = 0;  ///< By default int64 with `value_int`, and otherwise float32.
+  int64_t valueType = 0;
 
   void fields(FieldList& field) {
     field("value", value);

@@ -1,5 +1,6 @@
 #include "product/product.hpp"
 
+#include <optional>
 #include <utility>
 
 #include "common/launch.hpp"
@@ -22,8 +23,8 @@ struct Matrices {
       strides.insert(strides.begin(), op.constant(0));
     }
     if (isTransposed) {
-      std::swap(dims[0], dims[1]);
-      std::swap(strides[0], strides[1]);
+      std::swap(dims.end()[-2], dims.back());
+      std::swap(strides.end()[-2], strides.back());
     }
   }
 
@@ -34,51 +35,64 @@ struct Matrices {
   Dims stack() const { return {dims.begin(), dims.end() - 2}; }
 };
 
-}  // namespace
+/// `alpha * a * b + beta * c`. `c` is not read where `beta` is 0.
+struct Product {
+  Input a;
+  Input b;
+  bool transposesA = false;
+  bool transposesB = false;
+  float alpha = 1;
+  float beta = 0;
+  std::optional<Input> c = {};
+};
 
-void Gemm::define(Definition& op) const {
-  const Input a = stridedInput(op, "a", kFloat32, {.rank = 2});
-  const Input b = stridedInput(op, "b", kFloat32, {.rank = 2});
-  const Input c = stridedInput(op, "c", kFloat32, {.optional = true});
-  const Matrices left(op, a, transA != 0);
-  const Matrices right(op, b, transB != 0);
-  require(op, equal(left.columns(), right.rows()), "the matrices' inner dimensions differ");
-  const Dims dims{left.rows(), right.columns()};
-  const Dims added = strideOver(op, c, dims, "c does not broadcast to the product");
-  const Output y = denseOutput(op, "y", kFloat32, dims);
-
-  op.kernels(kProductKernels);
-  Launch launch(op, "multiply");
-  launch.pass(a, b, c, y, right.columns(), right.rows(), left.rowStride(), left.columnStride(), right.rowStride());
-  launch.pass(right.columnStride(), alpha, c ? beta : 0.0F, added[0], added[1]).declare(productOf(op, dims));
-}
-
-void MatMul::define(Definition& op) const {
-  const Input a = stridedInput(op, "a", kFloat32);
-  const Input b = stridedInput(op, "b", kFloat32);
-  const Matrices left(op, a, false);
-  const Matrices right(op, b, b.rank() == 1);
+void defineProduct(Definition& op, const Product& product) {
+  const auto& [a, b, transposesA, transposesB, alpha, beta, c] = product;
+  const Matrices left(op, a, transposesA && a.rank() > 1);
+  const Matrices right(op, b, transposesB || b.rank() == 1);
   require(op, equal(left.columns(), right.rows()), "the matrices' inner dimensions differ");
   Dims dims = broadcast(op, left.stack(), right.stack());
   Dims shape = dims;
   dims.insert(dims.end(), {left.rows(), right.columns()});
   if (a.rank() > 1) shape.push_back(left.rows());
   if (b.rank() > 1) shape.push_back(right.columns());
+  const Dims added = c ? strideOver(op, *c, dims, "c does not broadcast to the product") : repeated(op, dims.size(), 0);
   const Output y = denseOutput(op, "y", kFloat32, shape);
 
   op.kernels(kProductKernels);
   // A linear layer is one product, of all the rows.
-  const Expr isOneProduct = b.rank() <= 2 ? isDense(op, left.dims, left.strides) : op.constant(0);
+  const bool isLinear = b.rank() <= 2 && (!c || c->rank() <= 1);
+  const Expr isOne = dims.size() == 2 ? op.constant(1)
+                     : isLinear       ? isDense(op, left.dims, left.strides)
+                                      : op.constant(0);
   Launch one(op, "multiply");
-  one.onlyIf(isOneProduct).pass(a, b, b, y, right.columns(), right.rows(), right.rows(), 1, right.rowStride());
-  one.pass(right.columnStride(), 1.0F, 0.0F, 0, 0).declare(productOf(op, dims));
+  one.onlyIf(isOne).pass(a, b, c.value_or(b), y, alpha, beta, right.rows(), left.columnStride(), right.rowStride());
+  one.pass(right.columns(), dims.size() == 2 ? left.rowStride() : left.columns(), right.columnStride());
+  one.pass(added.end()[-2], added.back()).declare(productOf(op, dims));
 
   Dims leftStrides = broadcastStrides(op, left.dims, left.strides, dims.size());
   Dims rightStrides = broadcastStrides(op, right.dims, right.strides, dims.size());
   leftStrides.back() = rightStrides.end()[-2] = op.constant(0);
   Launch stacks(op, "multiplyStacks");
-  stacks.onlyIf(1 - isOneProduct).pass(a, b, y, right.rows(), left.columnStride(), right.rowStride());
-  stacks.walk(dims).operand(leftStrides).operand(rightStrides).declare();
+  stacks.onlyIf(1 - isOne).pass(a, b, c.value_or(b), y, alpha, beta, right.rows(), left.columnStride(),
+                                right.rowStride());
+  stacks.walk(dims).operand(leftStrides).operand(rightStrides).operand(added).declare();
+}
+
+}  // namespace
+
+void Gemm::define(Definition& op) const {
+  Product product{stridedInput(op, "a", kFloat32), stridedInput(op, "b", kFloat32, {.rank = 2}), transA != 0,
+                  transB != 0, alpha};
+  if (const Input c = stridedInput(op, "c", kFloat32, {.optional = true})) {
+    product.beta = beta;
+    product.c = c;
+  }
+  defineProduct(op, product);
+}
+
+void MatMul::define(Definition& op) const {
+  defineProduct(op, {stridedInput(op, "a", kFloat32), stridedInput(op, "b", kFloat32)});
 }
 
 }  // namespace ferrule::dense

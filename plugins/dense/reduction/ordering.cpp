@@ -4,9 +4,14 @@
 #include "ordering.kernel.h"
 
 namespace ferrule::dense {
+namespace {
+
+constexpr Types kOrderedTypes{kFloat32, kInt32, kInt64};
+
+}  // namespace
 
 void ArgReduce::define(Definition& op) const {
-  const Input x = denseInput(op, "data", kNumbers);
+  const Input x = denseInput(op, "data", kOrderedTypes);
   const int along = axisOf(axis, x.rank());
   Dims dims = x.shape();
   dims[along] = op.constant(1);
@@ -19,7 +24,7 @@ void ArgReduce::define(Definition& op) const {
 }
 
 void TopK::define(Definition& op) const {
-  const Input x = denseInput(op, "x", kNumbers);
+  const Input x = denseInput(op, "x", kOrderedTypes);
   const Dims listed = listOrField(op, "k", {k});
   require(listed.size() == 1, "its k must be one number");
   const int along = axisOf(axis, x.rank());
@@ -30,12 +35,12 @@ void TopK::define(Definition& op) const {
   const Output indices = denseOutput(op, "indices", kInt64, dims);
   op.kernels(kOrderingKernels);
   Launch launch(op, "takeTop");
-  launch.onlyIf(less(0, listed[0])).pass(x, values, indices, x.type(), elementSizeOf(x), listed[0]);
+  launch.pass(x, values, indices, x.type(), listed[0]);
   launch.pass(takesLargest != 0 ? 1 : 0).denseRows(x.shape(), along, along + 1).declare();
 }
 
 void CumSum::define(Definition& op) const {
-  const Input x = denseInput(op, "x", kNumbers);
+  const Input x = denseInput(op, "x", kOrderedTypes);
   const Dims listed = op.list("axis", kInt64);
   require(listed.size() == 1, "its axis must be one number");
   const Expr along = axesOf(op, listed, x.rank())[0];
