@@ -98,7 +98,7 @@ class Builder {
 
   static void show(const char* pass, const Graph& graph) {
     const char* wanted = std::getenv("FERRULE_PRINT_GRAPHS");  // NOLINT(concurrency-mt-unsafe)
-    if (wanted != nullptr && *wanted != 0) fmt::print(stderr, "after {}:\n{}", pass, toString(graph));
+    if (wanted != nullptr && *wanted != 0) fmt::print(stderr, "after {}:\n{}", pass, listingOf(graph));
   }
 
   /// Loading a target is the proof that its delegate and its kernels accept it.

@@ -153,6 +153,6 @@ std::unordered_map<ValueId, size_t> makersIn(const std::vector<Node>& nodes);
 std::string describeInputShapes(const Graph& graph, const Node& node, Case assumed);
 
 /// A line for each node, with the facts about its outputs.
-std::string toString(const Graph& graph);
+std::string listingOf(const Graph& graph);
 
 }  // namespace ferrule::detail

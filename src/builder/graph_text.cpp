@@ -67,12 +67,12 @@ std::string describeInputShapes(const Graph& graph, const Node& node, Case assum
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Dims dims = node.inputs[i] >= 0 ? graph.dimsOf(node.inputs[i], assumed) : std::nullopt;
     if (!dims || dims->empty()) continue;
-    shapes += (shapes.empty() ? "; " : ", ") + node.match.plan().inputs[i].name + " is " + ferrule::toString(*dims);
+    shapes += (shapes.empty() ? "; " : ", ") + node.match.plan().inputs[i].name + " is " + toString(*dims);
   }
   return shapes;
 }
 
-std::string toString(const Graph& graph) {
+std::string listingOf(const Graph& graph) {
   return GraphPrinter(graph).print(graph.main, "  ");
 }
 

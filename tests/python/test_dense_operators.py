@@ -1,5 +1,6 @@
 """The dense operators, against ONNX's node tests and against ONNX Runtime."""
 
+import itertools
 import json
 import os
 import re
@@ -183,6 +184,19 @@ def test_any_strides_give_the_same_results(maker):
         if node.outputs == 1:
             inputs = [scrambled(dice, array) for array in node.inputs]
             assert_agree([dense(node.op, node.opset, **node.attributes)(*inputs)], expected, node)
+
+
+def run_a_few_of_each(device):
+    for maker in MAKERS:
+        for _, node, expected in itertools.islice(random_cases(maker), 12):
+            if node.outputs == 1 and expected[0].size < 1000:
+                assert_agree(
+                    on_device(device, dense(node.op, node.opset, **node.attributes), node.inputs), expected, node
+                )
+
+
+def test_the_kernels_stay_in_bounds_and_have_no_race(check_kernels):
+    check_kernels(run_a_few_of_each)
 
 
 @pytest.mark.parametrize(

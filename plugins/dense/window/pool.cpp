@@ -48,6 +48,8 @@ void Pool::define(Definition& op) const {
   Expr isCompact = op.constant(0);
   if (axes.size() <= 2 && code != kLpPool) {
     isCompact = isDense(op, x.shape(), stridesOf(x)) * isDense(op, dims, stridesOf(y));
+    for (int axis = 2; window.keepsSize() && axis < x.rank(); ++axis)
+      isCompact = isCompact * equal(axes[axis - 2].size, x.dim(axis));
     Launch compact(op, "poolPlanes");
     passWindow(compact.onlyIf(isCompact).pass(x, y, code == kMaxPool ? 1 : 0), axes, 2);
     passEnds(compact, axes, 2);
@@ -70,6 +72,11 @@ void Pool::placeWindow(Definition& op, WindowAxis& axis) const {
     axis.steps = truncatedQuotient(axis.room(), axis.stride) + 1;
   }
   require(op, less(-1, axis.steps), "its window does not fit the padded image");
+  if (code == kAveragePool && window.keepsSize() && axis.dilation.constant() != 1) {
+    // Its windows may then reach into a negative padding, which cuts the image short.
+    axis.size = axis.size + min(axis.after, 0);
+    axis.after = max(axis.after, 0);
+  }
 }
 
 /// For each of `count` axes, the end of the padding that an average counts, or -1.
