@@ -1,4 +1,5 @@
 #include <ferrule/authoring.hpp>
+#include <ferrule/transport.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -45,7 +46,7 @@ std::string runAll(const Toolchain& toolchain, const std::vector<Arguments>& com
     return printed;
   };
   std::vector<std::future<std::string>> workers(
-      std::clamp<size_t>(std::thread::hardware_concurrency(), 1, commands.size()));
+      std::clamp<size_t>(transport::hostDevice().threads(0).count, 1, commands.size()));
   for (auto& worker : workers) worker = std::async(std::launch::async, work);
   std::string printed;
   for (auto& worker : workers) printed += worker.get();

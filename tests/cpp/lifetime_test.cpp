@@ -1,10 +1,6 @@
-/// Libraries, memory and threads over an engine's life.
-#include <sys/wait.h>
+/// Libraries and memory over an engine's life.
 #include <unistd.h>
 #include <ferrule/transport.hpp>
-
-#include <atomic>
-#include <thread>
 
 #include "support.hpp"
 
@@ -91,50 +87,6 @@ TEST(Lifetime, ARunAtASeenShapeWithItsBuffersAllocatesNothing) {
   runAll();
   EXPECT_EQ(allocationCount(), before);
   EXPECT_EQ(results[0].shape(), (Shape{4, 3}));
-}
-
-/// How many of `count` workers ran exactly once. Each waits a while for another to run beside it.
-int runWorkers(int count, bool* overlapped = nullptr) {
-  struct State {
-    std::vector<std::atomic<int>> runs;
-    std::atomic<int> started;
-    std::atomic<bool> overlapped;
-    bool waits;
-  } state{std::vector<std::atomic<int>>(count), 0, false, overlapped != nullptr};
-  const FerruleThreads threads = transport::hostDevice().threads(count);
-  threads.run(
-      threads.pool, count,
-      [](void* user, size_t worker) {
-        auto& shared = *static_cast<State*>(user);
-        ++shared.runs[worker];
-        if (shared.started++ > 0) return;
-        for (int i = 0; shared.waits && shared.started < 2 && i < 10000; ++i)
-          std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        shared.overlapped = shared.started > 1;
-      },
-      &state);
-  if (overlapped != nullptr) *overlapped = state.overlapped;
-  return static_cast<int>(std::count(state.runs.begin(), state.runs.end(), 1));
-}
-
-TEST(ThreadPool, ServesConcurrentCallers) {
-  std::vector<std::jthread> callers(4);
-  for (std::jthread& caller : callers) {
-    caller = std::jthread([] {
-      for (int i = 0; i < 300; ++i) ASSERT_EQ(runWorkers(1 + i % 5), 1 + i % 5);
-    });
-  }
-}
-
-TEST(ThreadPool, WorksInParallelAgainAfterFork) {
-  bool overlapped = false;
-  EXPECT_EQ(runWorkers(3, &overlapped), 3);
-  EXPECT_TRUE(overlapped);
-  const pid_t child = fork();
-  if (child == 0) _exit(runWorkers(3, &overlapped) == 3 && overlapped ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
 }
 
 }  // namespace

@@ -1,17 +1,15 @@
-#include <sched.h>
 #include <ferrule/error.hpp>
 #include <ferrule/host_stream.hpp>
 #include <ferrule/transport.hpp>
 
 #include "cpu_kernel.hpp"
 #include "thread_pool.hpp"
+#include "usable_cores.hpp"
 
 namespace ferrule::cpu {
 namespace {
 
 using namespace transport;
-
-constexpr int kMostThreads = 1024;
 
 class CpuDevice final : public Device {
  public:
@@ -38,12 +36,6 @@ class CpuDevice final : public Device {
 
  private:
   std::unique_ptr<transport::Module> load(const KernelCode& code) override { return std::make_unique<Module>(code); }
-
-  static int usableCores() {
-    cpu_set_t cores{};
-    // The call fails on a machine with more cores than the set holds.
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMostThreads;
-  }
 };
 
 class CpuTransport final : public TransportPlugin {

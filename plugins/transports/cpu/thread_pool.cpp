@@ -1,135 +1,163 @@
 #include "thread_pool.hpp"
 
-#include <hwy/cache_control.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <exception>
-#include <mutex>
+#include <memory>
 #include <thread>
-#include <vector>
+#include <utility>
+
+#include "mailbox.hpp"
+#include "usable_cores.hpp"
 
 namespace ferrule::cpu {
 namespace {
 
-/// Waking a sleeping thread takes tens of microseconds, so a thread watches for this long before it sleeps.
-constexpr std::chrono::microseconds kSpinTime(200);
+/// Two cache lines, which some processors fetch together.
+constexpr size_t kApart = 128;
 
-template <class Ready>
-bool spinUntil(const Ready& ready) {
-  for (auto deadline = std::chrono::steady_clock::time_point::max();;) {
-    for (int i = 0; i < 32; ++i) {
-      if (ready()) return true;
-      hwy::Pause();
-    }
-    const auto now = std::chrono::steady_clock::now();
-    if (now > deadline) return false;
-    deadline = std::min(deadline, now + kSpinTime);
+/// Whether this thread is running a share, and so already has a core.
+thread_local bool isWorking = false;
+
+/// The helper that ran worker 1 of this thread's last job.
+thread_local int32_t firstHelper = 0;
+
+/// A thread of the pool. It belongs to one caller from `claim` until `release`, and starts on its first claim.
+class Helper {
+ public:
+  bool claim() noexcept {
+    if (isClaimed_.load(std::memory_order_relaxed) || isClaimed_.exchange(true, std::memory_order_acquire))
+      return false;
+    if (hasThread_ || startThread()) return true;
+    release();
+    return false;
   }
-}
 
-struct Job {
-  void (*work)(void*, size_t);
-  void* user;
-  int32_t count;
-  int32_t next = 1;  ///< Guarded by the pool's mutex.
-  std::atomic<int32_t> helpers = 0;
+  void release() noexcept { isClaimed_.store(false, std::memory_order_release); }
+
+  alignas(kApart) Mailbox mailbox;
+  alignas(kApart) Helper* next = nullptr;  ///< In its caller's list.
+
+ private:
+  bool startThread() noexcept {
+    try {
+      std::thread([this] {
+        pthread_setname_np(pthread_self(), "ferrule");
+        isWorking = true;
+        mailbox.serve();
+      }).detach();
+    } catch (const std::exception&) {
+      return false;  // The caller does the work of threads that the system has no room for.
+    }
+    hasThread_ = true;
+    return true;
+  }
+
+  std::atomic<bool> isClaimed_ = false;
+  bool hasThread_ = false;
+};
+
+/// Counts the threads that use the pool. One that is between two layers still needs its core, so the count falls late.
+class Callers {
+ public:
+  void enter() noexcept { inside_.fetch_add(1, std::memory_order_relaxed); }
+  void leave() noexcept { inside_.fetch_sub(1, std::memory_order_relaxed); }
+
+  /// An estimate, which callers that race may leave wrong until the next call.
+  int32_t count() noexcept {
+    const int32_t inside = inside_.load(std::memory_order_relaxed);
+    const int32_t recent = recent_.load(std::memory_order_relaxed);
+    if (inside <= 1 && recent <= 1) return 1;
+    const auto now = std::chrono::steady_clock::now();
+    if (inside < recent && now < expiry_.load(std::memory_order_relaxed)) return recent;
+    recent_.store(inside, std::memory_order_relaxed);
+    expiry_.store(now + kMemory, std::memory_order_relaxed);
+    return inside;
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds kMemory{1};
+
+  std::atomic<int32_t> inside_ = 0;
+  std::atomic<int32_t> recent_ = 0;
+  std::atomic<std::chrono::steady_clock::time_point> expiry_;
 };
 
 class ThreadPool {
  public:
-  void run(Job& job) {
-    std::unique_lock lock = acquire();
-    post(job);
-    const int32_t wake = std::min(sleepers_, job.count - 1);
-    lock.unlock();
-    for (int32_t i = 0; i < wake; ++i) jobPosted_.notify_one();
+  ThreadPool() noexcept = default;
 
-    job.work(job.user, 0);
+  void run(int32_t count, void (*work)(void*, size_t), void* user) noexcept {
+    const bool isNested = std::exchange(isWorking, true);
+    if (!isNested) callers_.enter();
 
-    lock = acquire();
-    withdraw(job);
-    lock.unlock();
-    for (int32_t worker = job.next; worker < job.count; ++worker) job.work(job.user, worker);
-    const auto isDone = [&] { return job.helpers.load(std::memory_order_acquire) == 0; };
-    if (spinUntil(isDone)) return;
-    lock.lock();
-    helperDone_.wait(lock, isDone);
+    Helper* team = nullptr;
+    int32_t worker = 1;
+    const int32_t available = availableHelpers(count);
+    const int32_t first = firstHelper < available ? firstHelper : 0;
+    for (int32_t step = 0; step < available && worker < count; ++step) {
+      const int32_t index = (first + step) % available;
+      Helper& helper = helpers_[index];
+      if (!helper.claim()) continue;
+      if (team == nullptr && !isNested) firstHelper = index;
+      helper.mailbox.post({work, user, worker++});
+      helper.next = std::exchange(team, &helper);
+    }
+
+    work(user, 0);
+    for (; worker < count; ++worker) work(user, worker);
+    dismiss(team);
+
+    if (!isNested) callers_.leave();
+    isWorking = isNested;
+  }
+
+  /// For a child of `fork`, which has none of its parent's. It leaves alone the pages of the helpers that were never
+  /// used.
+  void forgetThreads() noexcept {
+    std::uninitialized_value_construct_n(helpers_.begin(), mostHelpers_.load());
+    std::construct_at(&callers_);
+    cores_ = 0;
   }
 
  private:
-  std::unique_lock<std::mutex> acquire() {
-    if (!spinUntil([&] { return mutex_.try_lock(); })) mutex_.lock();
-    return {mutex_, std::adopt_lock};
+  /// How many helpers all the callers together may use. A job that asks for more threads than cores gets them.
+  int32_t availableHelpers(int32_t count) noexcept {
+    if (cores_ == 0) cores_ = usableCores();
+    const int32_t available = std::clamp(std::max(cores_.load(), count) - callers_.count(), 0, kMostThreads);
+    for (int32_t most = mostHelpers_; most < available;) {
+      if (mostHelpers_.compare_exchange_weak(most, available)) break;
+    }
+    return available;
   }
 
-  void withdraw(Job& job) {
-    std::erase(jobs_, &job);
-    hasJobs_ = !jobs_.empty();
-  }
-
-  void post(Job& job) {
-    try {
-      jobs_.push_back(&job);
-      hasJobs_ = true;
-      for (; threads_ < job.count - 1; ++threads_) std::thread([this] { serve(); }).detach();
-    } catch (const std::exception&) {
-      return;  // The caller does the work of threads that the system has no room for.
+  static void dismiss(Helper* team) noexcept {
+    for (Helper* helper = team; helper != nullptr; helper = helper->next) helper->mailbox.runIfNotStarted();
+    while (team != nullptr) {
+      team->mailbox.finish();
+      std::exchange(team, team->next)->release();
     }
   }
 
-  [[noreturn]] void serve() {
-    pthread_setname_np(pthread_self(), "ferrule");
-    while (true) {
-      const bool sawJob = spinUntil([&] { return hasJobs_.load(std::memory_order_relaxed); });
-      std::unique_lock lock = acquire();
-      if (!sawJob && jobs_.empty()) {
-        ++sleepers_;
-        jobPosted_.wait(lock);
-        --sleepers_;
-      }
-      if (jobs_.empty()) continue;
-      Job& job = *jobs_.front();
-      const int32_t worker = job.next++;
-      if (job.next == job.count) withdraw(job);
-      ++job.helpers;
-      lock.unlock();
-
-      job.work(job.user, worker);
-
-      lock = acquire();
-      job.helpers.fetch_sub(1, std::memory_order_release);  // From here on the job may be gone.
-      helperDone_.notify_all();
-    }
-  }
-
-  std::mutex mutex_;
-  std::condition_variable jobPosted_;
-  std::condition_variable helperDone_;
-  std::vector<Job*> jobs_;
-  int32_t threads_ = 0;
-  int32_t sleepers_ = 0;
-  alignas(64) std::atomic<bool> hasJobs_ = false;
+  Callers callers_;
+  std::atomic<int32_t> cores_ = 0;
+  std::atomic<int32_t> mostHelpers_ = 0;
+  std::array<Helper, kMostThreads> helpers_;
 };
 
-/// Never destroyed: its threads outlive `main`, and after `fork` its mutex may belong to a thread that is gone.
-ThreadPool& pool() {
-  alignas(ThreadPool) static std::array<std::byte, sizeof(ThreadPool)> room;
-  static ThreadPool* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new (room.data()) ThreadPool; });
-    return new (room.data()) ThreadPool;
-  }();
-  return *current;
-}
+/// It has no destructor, since its threads outlive `main`.
+constinit ThreadPool threadPool;
+
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { threadPool.forgetThreads(); });
 
 }  // namespace
 
 void runOnPool(int32_t count, void (*work)(void* user, size_t worker), void* user) noexcept {
-  Job job{work, user, count};
-  if (count > 1) pool().run(job);
+  if (count > 1) threadPool.run(count, work, user);
   if (count == 1) work(user, 0);
 }
 
