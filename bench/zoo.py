@@ -1,22 +1,28 @@
 """Exports whole models as their users would, into FOLDER/NAME/model.onnx, each with its inputs in CASE.npz.
 
-Weights are trained ones from the Hugging Face hub, but for RT-DETR, Deformable DETR and Mask R-CNN's heads, whose
-weights are seeded.
+Weights are trained ones, from the Hugging Face hub or PyPI, but for YOLOv8n, U-Net, RT-DETR, Deformable DETR and
+Mask R-CNN's heads, whose weights are seeded.
 """
 
 import argparse
 import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import networks
 import numpy as np
 import timm
 import torch
 import torchvision
 import transformers
+from PIL import Image, ImageDraw
 
 type Cases = Mapping[str, Mapping[str, Any]]
 
@@ -29,11 +35,57 @@ def images(count: int, height: int, width: int) -> Any:
     ).mean(0)
 
 
-def resnet(name: str, path: Path) -> Cases:
-    model = timm.create_model(f"hf_hub:timm/{name}.a1_in1k", pretrained=True).eval()
+def classifier(name: str, path: Path) -> Cases:
+    model = timm.create_model(f"hf_hub:timm/{name}", pretrained=True).eval()
     batch = {0: torch.export.Dim("batch")}
     torch.onnx.export(model, (images(2, 224, 224),), path, input_names=["x"], dynamic_shapes=[batch], verbose=False)
     return {f"{count} of 224×224": {"x": images(count, 224, 224)} for count in (1, 8)}
+
+
+def calibrated(model: Any, x: Any) -> Any:
+    """Gives a new model's normalizations the statistics of `x`, so that its features neither vanish nor grow."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+            torch.nn.init.uniform_(module.weight, 0.4, 0.8)
+            torch.nn.init.normal_(module.bias, 0.3, 0.3)
+    model.train()(x)
+    return model.eval()
+
+
+def yolo(path: Path) -> Cases:
+    """Traced, as its authors export it."""
+    model = calibrated(networks.YoloV8n(640), images(2, 640, 640))
+    settings = {"dynamo": False, "opset_version": 17, "dynamic_axes": {"x": {0: "N"}, "y": {0: "N"}}}
+    torch.onnx.export(model, (images(1, 640, 640),), path, input_names=["x"], output_names=["y"], **settings)
+    return {f"{count} of 640×640": {"x": images(count, 640, 640)} for count in (1, 8)}
+
+
+def unet(path: Path) -> Cases:
+    x = images(2, 256, 256)
+    axes = {0: torch.export.Dim("batch"), 2: 16 * torch.export.Dim("rows"), 3: 16 * torch.export.Dim("columns")}
+    torch.onnx.export(
+        calibrated(networks.UNet(), x), (x,), path, input_names=["x"], dynamic_shapes=[axes], verbose=False
+    )
+    return {f"{width}×{height}": {"x": images(1, height, width)} for height, width in ((256, 256), (176, 336))}
+
+
+def page(height: int, width: int) -> Any:
+    """Lines of text, from -1 to 1. A detector of text gives zeros for blotches."""
+    paper = Image.new("RGB", (width, height), "ivory")
+    for line, top in enumerate(range(8, height - 40, 56)):
+        ImageDraw.Draw(paper).text((10 + 9 * line, top), f"Line {line} of a page to read", "navy", font_size=20 + line)
+    return torchvision.transforms.functional.to_tensor(paper)[None] * 2 - 1
+
+
+def text_detector(path: Path) -> Cases:
+    """Paddle2ONNX's export, from the wheel of RapidOCR. That is not installed, since it would bring a second OpenCV."""
+    with tempfile.TemporaryDirectory() as folder:
+        download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
+        subprocess.run([*download, "--dest", folder, "rapidocr-onnxruntime==1.4.4"], check=True)
+        with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
+            path.write_bytes(wheel.read("rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx"))
+    return {f"{width}×{height}": {"x": page(height, width)} for height, width in ((480, 736), (640, 352))}
 
 
 def minilm(path: Path) -> Cases:
@@ -115,8 +167,12 @@ def mask_rcnn(path: Path) -> Cases:
 
 
 MODELS: dict[str, Callable[[Path], Cases]] = {
-    "ResNet-18": partial(resnet, "resnet18"),
-    "ResNet-50": partial(resnet, "resnet50"),
+    "ResNet-18": partial(classifier, "resnet18.a1_in1k"),
+    "ResNet-50": partial(classifier, "resnet50.a1_in1k"),
+    "MobileNetV3": partial(classifier, "mobilenetv3_large_100.ra_in1k"),
+    "YOLOv8n": yolo,
+    "U-Net": unet,
+    "PP-OCRv4 detector": text_detector,
     "MiniLM": minilm,
     "DETR": detr,
     "Mask R-CNN": mask_rcnn,

@@ -21,6 +21,7 @@ import ferrule
 ROOT = Path(__file__).parents[2]
 BUILD = ROOT / "build/release"
 TOOLS = ROOT / ".dev/tools"
+MODELS = ROOT / ".dev/models"
 PLAIN, PLAIN_V2, ZOO = (BUILD / f"lib/tests/lib{name}.so" for name in ("plain", "plain_v2", "zoo"))
 
 
@@ -158,3 +159,10 @@ def shared(name):
     if not path.exists():
         pytest.skip(f"{name} is not in the folder shared beside this checkout")
     return path
+
+
+def exported(name):
+    """The path of one of the models of bench/zoo.py, and its inputs for each case."""
+    if not (MODELS / name).exists():
+        run(ROOT / ".dev/torch/bin/python", ROOT / "bench/zoo.py", MODELS, name)
+    return MODELS / name / "model.onnx", [dict(np.load(case)) for case in sorted((MODELS / name).glob("*.npz"))]

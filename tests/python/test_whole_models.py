@@ -3,13 +3,12 @@ import collections
 import numpy as np
 import onnxruntime
 import pytest
-from support import ROOT, run, steps_in
+from support import exported, steps_in
 
 import ferrule
 
 pytestmark = pytest.mark.long
 
-MODELS = ROOT / ".dev/models"
 ATTENTION = "WeightedGridSample"
 OURS = {
     "ResNet-18": {},
@@ -22,12 +21,6 @@ OURS = {
     "RT-DETRv2, traced": {ATTENTION: 3},
     "Deformable DETR": {ATTENTION: 12},
 }
-
-
-def exported(name):
-    if not (MODELS / name).exists():
-        run(ROOT / ".dev/torch/bin/python", ROOT / "bench/zoo.py", MODELS, name)
-    return MODELS / name / "model.onnx", [dict(np.load(case)) for case in sorted((MODELS / name).glob("*.npz"))]
 
 
 def assert_agrees(engine, path, cases):
