@@ -57,6 +57,7 @@ target_compile_definitions(fake_cuda PRIVATE FAKE_CUDA_SOURCES="${kernels}"
                                              FERRULE_INCLUDE_DIR="${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(fake_cuda PRIVATE OpenCL::Headers ${OPENCL_LIBRARY})
 ferrule_add_plugin(patterned SOURCES plugins/patterned.cpp)
+ferrule_add_plugin(regional SOURCES plugins/regional.cpp)
 add_library(fake_gpu_runtime MODULE plugins/fake_gpu_runtime.cpp)
 target_include_directories(fake_gpu_runtime SYSTEM PRIVATE ${CUDA_INCLUDE_DIR} ${ONNXRUNTIME_INCLUDE_DIR})
 target_compile_definitions(fake_gpu_runtime PRIVATE PACKAGED_RUNTIME="${PROJECT_BINARY_DIR}/lib/ferrule/libonnxruntime.so.1")

@@ -8,7 +8,7 @@
 namespace ferrule::detail {
 
 /// With channels last, `pitch` is the distance between pixels; 0 packs them.
-Shape stridesOf(const Shape& shape, bool channelsLast, int64_t pitch = 0);
+FERRULE_API Shape stridesOf(const Shape& shape, bool channelsLast, int64_t pitch = 0);
 
 /// The distance between the pixels of a tensor that has its channels last.
 int64_t pitchOf(const Shape& shape, const Shape& strides);

@@ -4,11 +4,11 @@
 #include <ferrule/transport.hpp>
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 #include "binding/target_choice.hpp"
 #include "core/fail.hpp"
+#include "core/parallel_for.hpp"
 
 namespace ferrule::detail {
 
@@ -16,24 +16,7 @@ struct NodeState::Callbacks {
   static const NativeCall& of(const FerruleCall* call) { return *static_cast<const NativeCall*>(call); }
 
   static void runTasks(const FerruleCall* call, int64_t count, FerruleTask task, void* user) {
-    if (count <= 1 || call->workers == 1) {
-      for (int64_t index = 0; index < count; ++index) task(user, index, 0);
-      return;
-    }
-    struct Loop {
-      std::atomic<int64_t> next;
-      int64_t count;
-      FerruleTask task;
-      void* user;
-    } loop{0, count, task, user};
-    const auto work = [](void* shared, size_t worker) {
-      auto& state = *static_cast<Loop*>(shared);
-      for (int64_t index = 0; (index = state.next.fetch_add(1, std::memory_order_relaxed)) < state.count;) {
-        state.task(state.user, index, static_cast<int32_t>(worker));
-      }
-    };
-    const FerruleThreads& threads = *of(call).threads;
-    threads.run(threads.pool, static_cast<int32_t>(std::min<int64_t>(count, call->workers)), work, &loop);
+    detail::parallelFor(*of(call).threads, call->workers, count, task, user);
   }
 
   static FerruleStatus runLaunch(const FerruleCall* call, size_t index) {

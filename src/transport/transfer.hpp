@@ -29,6 +29,6 @@ void enqueueCopy(transport::Stream& stream, const Tensor& to, const Tensor& from
 void countCopied(size_t bytes);
 
 /// Holds the device's context mutex if its transport says that its context needs that.
-std::unique_lock<std::recursive_mutex> lockIfExclusive(const transport::Device& device);
+FERRULE_API std::unique_lock<std::recursive_mutex> lockIfExclusive(const transport::Device& device);
 
 }  // namespace ferrule::detail
