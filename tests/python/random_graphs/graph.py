@@ -82,6 +82,10 @@ class Value:
     def least(self, axis):
         return min(self.dims[axis])
 
+    def is_image(self):
+        """Of one or two spatial axes. Only its batch may be empty."""
+        return self.rank in (3, 4) and not any(0 in dim for dim in self.dims[1:])
+
     def info(self, shape=None):
         return helper.make_tensor_value_info(self.name, helper.np_dtype_to_tensor_dtype(self.dtype), shape)
 
@@ -106,6 +110,7 @@ class Graph:
         return self.random.random() < probability
 
     def choose(self, *options):
+        need(options)
         return self.random.choice(options)
 
     def between(self, least, most):
@@ -120,9 +125,7 @@ class Graph:
         return axis - rank if self.opset >= 11 and self.chance(0.4) else axis
 
     def axis_of(self, x, where=lambda axis: True):
-        axes = list(filter(where, range(x.rank)))
-        need(axes)
-        return self.choose(*axes)
+        return self.choose(*filter(where, range(x.rank)))
 
     def some_axes(self, rank):
         return self.random.sample(range(rank), self.between(1, rank))

@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
-from .graph import FLOAT, INT32, INT64, need, need_margin
+from .graph import FLOAT, INT32, INT64, Value, need, need_margin
 
 # Below, at and past a multiple of each vector's width.
 CHANNELS = 1, 2, 3, 4, 5, 8, 8, 16, 16, 17, 24, 32
 
 
 def image(g, ranks=(3, 4)):
-    """Only its batch may be empty."""
-    return g.pick(ranks=ranks, where=lambda x: all(x.least(axis) > 0 for axis in range(1, x.rank)))
+    return g.pick(ranks=ranks, where=Value.is_image)
 
 
 def filters(g, shape, terms):
@@ -45,6 +44,7 @@ def groups_of(g, channels):
 
 
 def convolve(g, x, keeps_shape=False):
+    need(x.is_image())
     channels = x.size(1)
     group = groups_of(g, channels)
     count = g.choose(*CHANNELS) if group == 1 else group * g.choose(1, 1, 2, 3)
