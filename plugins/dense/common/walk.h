@@ -1,7 +1,7 @@
 /// How a kernel's threads find their elements in tensors with any strides. `Launch` passes these parameters.
 #pragma once
 
-#define ITEM (blockIndex(0) * blockSize(0) + threadIndex(0))
+#define ITEM ((int)globalIndex(0))
 
 /// A number for each of eight axes, as parameters and as their values. A tensor's own axes are the last.
 #define AXES(name) \
@@ -26,6 +26,12 @@ DEVICE_FUNCTION int offsetOf(int index, AXES(dim), AXES(stride)) {
   const int dims[] = {AXES_OF(dim)};
   const int strides[] = {AXES_OF(stride)};
   return offsetIn(index, dims, strides, 7);
+}
+
+DEVICE_FUNCTION int offsetOfFew(int index, FEW_AXES(dim), FEW_AXES(stride)) {
+  const int dims[] = {FEW_AXES_OF(dim)};
+  const int strides[] = {FEW_AXES_OF(stride)};
+  return offsetIn(index, dims, strides, 5);
 }
 
 /// A tensor of a kernel with a thread for each element of `AXES(dim)`. Its step is 1 where it is dense and 0 where it

@@ -14,12 +14,9 @@ KERNEL leakyReluEach(COMPACT_MAP, float alpha) {
   if (ITEM < count) y[ITEM] = mapPlain(kLeakyRelu, x[ITEM], alpha, 0);
 }
 
-KERNEL hardSigmoidEach(COMPACT_MAP, float alpha, float beta) {
-  if (ITEM < count) y[ITEM] = mapPlain(kHardSigmoid, x[ITEM], alpha, beta);
-}
-
-KERNEL hardSwishEach(COMPACT_MAP) {
-  if (ITEM < count) y[ITEM] = mapPlain(kHardSwish, x[ITEM], 0, 0);
+/// HardSwish multiplies by its input.
+KERNEL hardSigmoidEach(COMPACT_MAP, float alpha, float beta, int timesInput) {
+  if (ITEM < count) y[ITEM] = mapPlain(kHardSigmoid, x[ITEM], alpha, beta) * (timesInput ? x[ITEM] : 1.0F);
 }
 
 KERNEL sigmoidEach(COMPACT_MAP) {
@@ -34,10 +31,7 @@ KERNEL tanhEach(COMPACT_MAP) {
 KERNEL arithmetic(int count, int code, const GLOBAL float* a, const GLOBAL float* b, GLOBAL float* y, FEW_AXES(dim),
                   int aStep, FEW_AXES(aStride), int bStep, FEW_AXES(bStride)) {
   if (ITEM >= count) return;
-  const int dims[] = {FEW_AXES_OF(dim)};
-  const int aStrides[] = {FEW_AXES_OF(aStride)};
-  const int bStrides[] = {FEW_AXES_OF(bStride)};
-  const float left = a[aStep >= 0 ? ITEM * aStep : offsetIn(ITEM, dims, aStrides, 5)];
-  const float right = b[bStep >= 0 ? ITEM * bStep : offsetIn(ITEM, dims, bStrides, 5)];
+  const float left = a[aStep >= 0 ? ITEM * aStep : offsetOfFew(ITEM, FEW_AXES_OF(dim), FEW_AXES_OF(aStride))];
+  const float right = b[bStep >= 0 ? ITEM * bStep : offsetOfFew(ITEM, FEW_AXES_OF(dim), FEW_AXES_OF(bStride))];
   y[ITEM] = code == kAdd ? left + right : code == kMul ? left * right : code == kSub ? left - right : left / right;
 }

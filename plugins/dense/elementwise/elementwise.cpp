@@ -105,8 +105,8 @@ std::vector<Input> Elementwise::declareOperands(Definition& op) const {
 Expr Elementwise::launchActivation(Definition& op, const ElementwiseTensors& tensors) const {
   if (code == kRelu) return launchCompactMap(op, "clipEach", tensors, {0.0F, INFINITY});
   if (code == kLeakyRelu) return launchCompactMap(op, "leakyReluEach", tensors, {alpha()});
-  if (code == kHardSigmoid) return launchCompactMap(op, "hardSigmoidEach", tensors, {alpha(), beta()});
-  if (code == kHardSwish) return launchCompactMap(op, "hardSwishEach", tensors);
+  if (code == kHardSigmoid) return launchCompactMap(op, "hardSigmoidEach", tensors, {alpha(), beta(), 0});
+  if (code == kHardSwish) return launchCompactMap(op, "hardSigmoidEach", tensors, {1 / 6.0F, 0.5F, 1});
   if (code == kSigmoid) return launchCompactMap(op, "sigmoidEach", tensors);
   return code == kTanh ? launchCompactMap(op, "tanhEach", tensors) : op.constant(0);
 }

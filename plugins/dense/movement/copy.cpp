@@ -17,9 +17,14 @@ Expr launchCompactCopy(Definition& op, const StridedCopy& copy) {
   }
   if (copy.dims.size() > kFewAxes || copy.toStart.constant() != 0) return op.constant(0);
   const Expr fits = isDense(op, copy.dims, copy.toStrides, copy.layout);
+  const Expr isPlain = isDense(op, copy.dims, copy.fromStrides, copy.layout);
+  Launch plain(op, "copyWords");
+  plain.onlyIf(copy.isNeeded * fits * isPlain)
+      .pass(copy.from, copy.to, copy.fromStart)
+      .declare(productOf(op, copy.dims));
   Launch launch(op, "gatherWords");
-  launch.onlyIf(copy.isNeeded).onlyIf(fits).pass(copy.from, copy.to, copy.fromStart);
-  launch.fewAxes().walk(copy.dims, copy.layout).operand(copy.fromStrides).declare();
+  launch.onlyIf(copy.isNeeded * fits * (1 - isPlain)).pass(copy.from, copy.to, copy.fromStart);
+  launch.fewAxes().walk(copy.dims, copy.layout).axes(copy.fromStrides).declare();
   return fits;
 }
 

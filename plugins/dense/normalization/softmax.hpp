@@ -18,12 +18,11 @@ struct Softmax : Family {
     return kVariants;
   }
 
-  void become(const Variant& variant) {
-    code = variant.code;
-    axis = (code & kTakesOneAxis) != 0 ? -1 : 1;
+  void fields(FieldList& field) {
+    if ((code & kTakesOneAxis) != 0) axis = -1;
+    field("axis", axis);
   }
 
-  void fields(FieldList& field) { field("axis", axis); }
   void define(Definition& op) const;
 };
 
