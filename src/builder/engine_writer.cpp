@@ -41,7 +41,10 @@ EngineWriter::EngineWriter(const Graph& graph, const BuildOptions& options) : op
 
 format::PortT EngineWriter::port(const Graph& graph, ValueId id, const char* role) {
   const bool isMessage = graph.values[id].type() == DataType::kNone;
-  const Dims dims = isMessage ? std::vector<int64_t>{-1} : graph.dimsOf(id);
+  Dims dims = isMessage ? std::vector<int64_t>{-1} : graph.dimsOf(id);
+  // A likely rank tells a reader what to expect, and promises no size.
+  const Dims& likely = graph.values[id].likelyDims;
+  if (!dims && likely && !likely->empty() && likely->size() <= kMaxRank) dims.emplace(likely->size(), -1);
   format::PortT result;
   result.value = value(graph, id);
   result.ranked = dims.has_value();

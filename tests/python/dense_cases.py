@@ -50,6 +50,12 @@ class Dice(random.Random):
     def broadcasting_to(self, shape):
         return [self.choice([size, size, 1]) for size in shape[self.choice([0, self.randint(0, len(shape))]) :]]
 
+    def factors(self, product, count):
+        if count == 1:
+            return [product]
+        first = self.choice([each for each in range(1, product + 1) if product % each == 0])
+        return [first, *self.factors(product // first, count - 1)]
+
     def window(self, rank):
         taps = self.some(rank, 1, 4)
         attributes = {"kernel_shape": taps, "strides": self.some(rank, 1, 4), "dilations": self.some(rank, 1, 2)}

@@ -181,7 +181,7 @@ def test_a_long_build_says_what_it_is_doing(capfd):
     nodes = "".join(f" t{i + 1} = Pad(r{i}, one)  r{i + 1} = zoo.Racer(t{i + 1})" for i in range(30))
     build(f"(float[1] r0) => (float[N] r30) <int64[2] one = {{0, 1}}> {{ {nodes} }}")
     assert re.search(
-        r"after \d+ s: choosing tactics and compiling kernels for \S+, \d+ of 30\n", capfd.readouterr().err
+        r"after \d+ s: choosing tactics for \S+, \d+ of 30\n", capfd.readouterr().err
     )
 
 

@@ -186,6 +186,26 @@ def test_any_strides_give_the_same_results(maker):
             assert_agree([dense(node.op, node.opset, **node.attributes)(*inputs)], expected, node)
 
 
+def test_views_of_views_hold_the_right_elements(device):
+    dice = Dice("views")
+    for _ in range(CASES):
+        x, order = dice.tensor(dice.some(4, 1, 4)), dice.sample(range(4), 4)
+        starts, steps = dice.choices([0, 0, 0, -1], k=4), dice.choices([1, 1, 1, 2, -1], k=4)
+        ends = [9 if step > 0 else -9 for step in steps]
+        part = (-x).transpose(order)[tuple(map(slice, starts, ends, steps))]
+        shape = dice.factors(part.size, 3)
+        axis = dice.axis(3)
+        graph = f"""(float[A, B, C, D] x) => (float[] y) {{
+            negated = Neg(x)  turned = Transpose<perm = {order}>(negated)
+            part = Slice(turned, starts, ends, axes, steps)  folded = Reshape(part, shape)
+            active = Relu(folded)  joined = Concat<axis = {axis}>(active, folded)
+            y = Add(joined, joined) }}"""
+        lists = {"starts": starts, "ends": ends, "axes": range(4), "steps": steps, "shape": shape}
+        engine = engine_of(model(graph, **{name: np.array(each) for name, each in lists.items()}), device)
+        expected = 2 * np.concatenate([np.maximum(part.reshape(shape), 0), part.reshape(shape)], axis)
+        np.testing.assert_array_equal(engine.run({"x": x})["y"], expected, f"{x.shape} {order} {lists}", strict=True)
+
+
 def run_a_few_of_each(device):
     for maker in MAKERS:
         for _, node, expected in itertools.islice(random_cases(maker), 12):
