@@ -41,6 +41,7 @@ ferrule_bundle(ferrule_ops plugins)
 file(GLOB sources CONFIGURE_DEPENDS dense/*.cpp dense/*/*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS dense/*/*.kernel)
 ferrule_add_plugin(ferrule_dense SOURCES ${sources} KERNELS ${kernels})
+set_target_properties(ferrule_dense PROPERTIES OUTPUT_NAME ferrule_portable)  # As their domain is called.
 target_include_directories(ferrule_dense PRIVATE dense)
 # The definitions make one batch; each module of kernels is compiled alone.
 ferrule_compile_in_batches(ferrule_dense)

@@ -56,6 +56,8 @@ target_link_libraries(ferrule_runtime PUBLIC Ferrule::headers INTERFACE ferrule_
 target_link_options(ferrule_runtime PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
 if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
   # It stays under 1 MB, and calls its own functions directly.
+  set_source_files_properties(engine/inspect.cpp hosting/operator_schema.cpp format/engine_file.cpp
+                              PROPERTIES COMPILE_OPTIONS -Os)
   target_link_options(ferrule_runtime PRIVATE LINKER:--gc-sections,--hash-style=gnu,-Bsymbolic-functions)
 endif()
 if(SKBUILD)

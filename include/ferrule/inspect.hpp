@@ -40,8 +40,8 @@ struct StepInfo {
   std::map<std::string, int64_t> delegatedOps;  ///< How many nodes of each type the delegate runs.
 };
 
-/// A buffer of the memory plan, and the tensors that take turns in it. A device's last may be its arena, which holds the
-/// tensors between operators; views make that smaller than it is given here.
+/// A buffer of the memory plan, and the tensors that take turns in it. A device's last may be its arena, which holds
+/// the tensors between operators; views make that smaller than it is given here.
 struct BufferInfo {
   std::string device;
   int64_t typicalBytes = 0;  ///< 0 where the build did not know the shapes.

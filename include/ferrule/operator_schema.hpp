@@ -36,8 +36,8 @@ struct OperatorSchema {
   Fields exampleFields;  ///< Values of the required fields that it accepts.
 };
 
-/// Gives the schema that the operator declares. Without one it asks `define`, with the default fields; required numbers are also tried at 1, 2 and 64. Throws if it
-/// refuses all that.
+/// Gives the schema that the operator declares. Without one it asks `define`, with the default fields; required numbers
+/// are also tried at 1, 2 and 64. Throws if it refuses all that.
 FERRULE_API OperatorSchema schemaOf(const CreatorHandle& creator);
 
 /// The newest version of each operator that `registry` can see, less those of the domain `ferrule.portable`, which

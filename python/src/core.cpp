@@ -147,10 +147,12 @@ void bindEngine(nb::module_& module) {
       .def_prop_ro("outputs", [specsOf](const Engine& engine) { return specsOf(engine.outputs()); })
       .def_prop_ro("device", &Engine::device)
       .def("save", &Engine::save, "path"_a, nb::call_guard<GilReleased>(), "Writes the engine's file atomically.")
-      .def("__bytes__", [](const Engine& engine) {
- nb::bytes copy;
- engine.readBytes([&](std::span<const std::byte> file) { copy = nb::bytes(file.data(), file.size()); });
- return copy; })
+      .def("__bytes__",
+           [](const Engine& engine) {
+             nb::bytes copy;
+             engine.readBytes([&](std::span<const std::byte> file) { copy = nb::bytes(file.data(), file.size()); });
+             return copy;
+           })
       .def("context", [](const Engine& engine) { return new SharedContext(engine); })
       .def(
           "run",

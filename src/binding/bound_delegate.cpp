@@ -42,8 +42,9 @@ struct BoundDelegate::KeptPart : FerrulePart {
   std::vector<const FerruleGuest*> guestViews;
 };
 
-BoundDelegate::BoundDelegate(CreatorHandle creator, FerrulePart part, std::vector<std::shared_ptr<const FerruleGuest>> guests,
-                             std::shared_ptr<void> weights, transport::Device& device)
+BoundDelegate::BoundDelegate(CreatorHandle creator, FerrulePart part,
+                             std::vector<std::shared_ptr<const FerruleGuest>> guests, std::shared_ptr<void> weights,
+                             transport::Device& device)
     : creator_(std::move(creator)),
       host_(creator_->code.get()),
       stream_(device.isHost() ? nullptr : device.createStream(nullptr)),

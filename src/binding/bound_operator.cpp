@@ -69,8 +69,8 @@ BoundOperator::BoundOperator(Label label, const Plan& stored, const transport::K
   checkKernels(code.name.c_str(), cache);
 }
 
-void BoundOperator::define(const Signature& signature, const std::string& tactic,
-                           const transport::KernelCode* code, BindingCache& cache) {
+void BoundOperator::define(const Signature& signature, const std::string& tactic, const transport::KernelCode* code,
+                           BindingCache& cache) {
   const PlanWithCode& definition =
       instance_->define(signature, cache.recorder_, plan_ != nullptr ? tactic : std::string_view());
   // A stored plan was validated with its file.

@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "definition/plan_recorder.hpp"
 #include "definition/instance.hpp"
+#include "definition/plan_recorder.hpp"
 
 namespace ferrule::detail {
 
@@ -52,7 +52,8 @@ class FERRULE_API BoundOperator {
   /// From an engine file's formulas and kernels alone.
   BoundOperator(Label label, const Plan& stored, const transport::KernelCode& code, BindingCache& cache);
 
-  /// The same for inputs of other ranks, or lists of other lengths. Throws if that changes what a schedule was made from.
+  /// The same for inputs of other ranks, or lists of other lengths. Throws if that changes what a schedule was made
+  /// from.
   std::shared_ptr<const BoundOperator> atRanks(const Signature& signature) const;
 
   /// What errors call it: `node "decode" (acme::Decode)`.

@@ -28,7 +28,9 @@ class DataflowReader {
                           node.early, node.replaces});
   }
 
-  void add(const format::PartT& part) { flow.steps.push_back({values(part.inputs), values(part.outputs), part.on_device}); }
+  void add(const format::PartT& part) {
+    flow.steps.push_back({values(part.inputs), values(part.outputs), part.on_device});
+  }
 
   Dataflow flow;
 

@@ -51,7 +51,8 @@ class RegionCutter {
  private:
   bool fits(const Dataflow::Step& step) const {
     if (step.plan == nullptr) return false;
-    if (!step.isEarly && onDevice_ && (*onDevice_ != step.onDevice || (step.onDevice && !deviceHasArenas_))) return false;
+    if (!step.isEarly && onDevice_ && (*onDevice_ != step.onDevice || (step.onDevice && !deviceHasArenas_)))
+      return false;
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       if (step.inputs[i] < 0 || std::cmp_less(makers_[step.inputs[i]], starts_.back())) continue;
       const Dataflow::Step& maker = flow_.steps[makers_[step.inputs[i]]];

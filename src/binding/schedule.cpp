@@ -16,7 +16,7 @@ namespace {
 class Router {
  public:
   Router(const Dataflow& flow, Schedule& schedule, bool deviceHasArenas)
- : flow_(flow), schedule_(schedule), deviceHasArenas_(deviceHasArenas), places_(flow.values.size()) {}
+      : flow_(flow), schedule_(schedule), deviceHasArenas_(deviceHasArenas), places_(flow.values.size()) {}
 
   void route(const std::vector<size_t>& starts) {
     for (size_t i = 0; i < flow_.steps.size(); ++i) {
@@ -71,7 +71,8 @@ class Router {
   int32_t requirePlanar(int32_t index) const {
     const Schedule::Register& place = schedule_.registers[index];
     if (!place.channelsLast) return index;
-    fail(ErrorCode::kInvalidEngine, "tensor {:?} leaves its operators with its channels last", flow_.values[place.value].name);
+    fail(ErrorCode::kInvalidEngine, "tensor {:?} leaves its operators with its channels last",
+         flow_.values[place.value].name);
   }
 
   int32_t read(int32_t value, bool onDevice, int32_t stridedAxes) {
@@ -100,7 +101,8 @@ class Router {
     if (place.asShape >= 0) return place.asShape;
     place.asShape = static_cast<int32_t>(schedule_.registers.size());
     schedule_.registers.push_back({.value = value, .isShapeOnly = true});
-    schedule_.instructions.push_back({Instruction::Kind::kInput, static_cast<size_t>(place.input), {}, {place.asShape}});
+    schedule_.instructions.push_back(
+        {Instruction::Kind::kInput, static_cast<size_t>(place.input), {}, {place.asShape}});
     return place.asShape;
   }
 
@@ -116,8 +118,9 @@ class Router {
     const bool isHostValue = readsOnHost(step, i);
     int32_t tensor = places_[value].inRegion;
     if (tensor < 0) {
-      const int32_t index = declared.shape_only ? readShape(value)
-                                                : read(value, step.onDevice && !isHostValue, isHostValue ? 0 : declared.strided_axes);
+      const int32_t index = declared.shape_only
+                                ? readShape(value)
+                                : read(value, step.onDevice && !isHostValue, isHostValue ? 0 : declared.strided_axes);
       const auto [entry, isNew] = regionInputs_.try_emplace(index, region.tensors.size());
       tensor = entry->second;
       if (isNew) {
@@ -132,7 +135,8 @@ class Router {
     return tensor;
   }
 
-  int32_t makeInRegion(const Dataflow::Step& step, size_t i, size_t end, RegionGraph& region, Instruction& instruction) {
+  int32_t makeInRegion(const Dataflow::Step& step, size_t i, size_t end, RegionGraph& region,
+                       Instruction& instruction) {
     if (step.replaces > 0) return places_[step.outputs[i]].inRegion;
     Place& place = claim(step.outputs[i]);
     place.inRegion = addTensor(region, step.outputs[i]);
@@ -155,7 +159,8 @@ class Router {
       region.onDevice |= step.onDevice;
       for (size_t i = 0; i < step.inputs.size(); ++i) node.inputs.push_back(readInRegion(step, i, region, instruction));
       node.inputs.resize(step.plan->inputs.size(), -1);
-      for (size_t i = 0; i < step.outputs.size(); ++i) node.outputs.push_back(makeInRegion(step, i, end, region, instruction));
+      for (size_t i = 0; i < step.outputs.size(); ++i)
+        node.outputs.push_back(makeInRegion(step, i, end, region, instruction));
       region.nodes.push_back(std::move(node));
     }
     for (const RegionGraph::Tensor& tensor : region.tensors) places_[tensor.value].inRegion = -1;

@@ -14,8 +14,8 @@ struct RegionGraph {
   struct Tensor {
     int32_t value = 0;
     DataType type = DataType::kNone;
-    int32_t input = -1;  ///< Its position among the region's inputs,
-    int32_t output = -1;  ///< or among its outputs.
+    int32_t input = -1;         ///< Its position among the region's inputs,
+    int32_t output = -1;        ///< or among its outputs.
     bool isHostValue = false;   ///< Of an input: whether shapes may depend on its contents.
     bool channelsLast = false;  ///< Of an input: whether an earlier region wrote it so.
     StrideRule readers = {};

@@ -31,16 +31,23 @@ bool hasTunedTactic(const Node& node, const Machine& machine) {
 class Assigner {
  public:
   Assigner(Graph& graph, const Matcher& matcher, BuildTarget& target, const Delegation& delegation)
-      : graph_(graph), matcher_(matcher), target_(target), delegation_(delegation),
-        host_(target.side(false).machine()), main_(target.main().machine()),
+      : graph_(graph),
+        matcher_(matcher),
+        target_(target),
+        delegation_(delegation),
+        host_(target.side(false).machine()),
+        main_(target.main().machine()),
         canDelegate_(delegation.isAllowed && delegation.hasDelegate && !target.isFreestanding()) {}
 
   Site assign() {
     std::vector<Node>& nodes = graph_.main.nodes;
-    needsDelegate_ = canDelegate_ && std::ranges::any_of(nodes, [&](const Node& node) { return siteOf(node, false) == Site::kDelegate; });
+    needsDelegate_ = canDelegate_ && std::ranges::any_of(nodes, [&](const Node& node) {
+                       return siteOf(node, false) == Site::kDelegate;
+                     });
     const auto isMessage = [&](ValueId port) { return graph_.values[port].type() == DataType::kNone; };
     isOnGpu_ = needsDelegate_ && main_.scheme == "cuda" && delegation_.hasCuda() &&
-               std::ranges::none_of(graph_.main.inputs, isMessage) && std::ranges::none_of(graph_.main.outputs, isMessage);
+               std::ranges::none_of(graph_.main.inputs, isMessage) &&
+               std::ranges::none_of(graph_.main.outputs, isMessage);
     assign(nodes, false);
     refuseWhatCannotRun();
     warnOfNodesOnCpu();
@@ -83,7 +90,8 @@ class Assigner {
       const bool isBeside = target_.hasDevice() && node.site == Site::kHost && !node.isEarly;
       const bool isRefused = isDelegated ? !canDelegate_ : isBeside && !delegation_.isAllowed;
       const bool followsFromAnother = node.match.lacksTypes && !refused.empty();
-      if (isRefused && !followsFromAnother && types.insert(node.type).second) refused.push_back(matcher_.whyNotTaken(node, name));
+      if (isRefused && !followsFromAnother && types.insert(node.type).second)
+        refused.push_back(matcher_.whyNotTaken(node, name));
     }
     if (refused.empty()) return;
     const char* cause = "no delegate is registered either";

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/processor.hpp"
 #include "binding/target_choice.hpp"
+#include "core/processor.hpp"
 
 namespace ferrule::detail {
 namespace {

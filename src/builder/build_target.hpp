@@ -8,8 +8,8 @@
 #include <string>
 
 #include "codegen/toolchain.hpp"
-#include "format/format.hpp"
 #include "definition/machine.hpp"
+#include "format/format.hpp"
 
 namespace ferrule::detail {
 

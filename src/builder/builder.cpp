@@ -17,7 +17,7 @@ namespace {
 
 /// A node that the delegate may not know, and what to say if it does not.
 struct Suspect {
-  std::string type;
+  std::string mention;  ///< How the delegate's refusal names it.
   ErrorCode code;
   std::string cause;
   bool quotesDelegate;
@@ -132,21 +132,23 @@ class Builder {
       if ((isDelegated ? isDelegatesOwn : match.assumedInput < 0) || !types.insert(node.type).second) return;
       if (isDelegated) {
         const ErrorCode code = match.hasCreator ? ErrorCode::kInvalidModel : ErrorCode::kNotFound;
-        suspects_.push_back({node.type, code, matcher.whyNotTaken(node, "cpu://"), !match.hasCreator || node.schema != nullptr});
+        suspects_.push_back(
+            {node.type, code, matcher.whyNotTaken(node, "cpu://"), !match.hasCreator || node.schema != nullptr});
         return;
       }
       const format::PlanInputT& input = match.plan().inputs[match.assumedInput];
-      suspects_.push_back({node.type, ErrorCode::kInvalidModel,
-                           fmt::format("{}: input {} ({}) was taken for {}, since the model gives no type for {:?}", node.label(),
-                                       match.assumedInput, input.name, nameOf(fromOnnx(input.type)),
-                                       graph.values[node.inputs[match.assumedInput]].name),
-                           true});
+      const std::string& name = graph.values[node.inputs[match.assumedInput]].name;
+      suspects_.push_back(
+          {"(" + name + ")", ErrorCode::kInvalidModel,
+           fmt::format("{}: input {} ({}) was taken for {}, since the model gives no type for {:?}", node.label(),
+                       match.assumedInput, input.name, nameOf(fromOnnx(input.type)), name),
+           true});
     });
   }
 
   void blameSuspect(std::string_view refusal) const {
-    for (const auto& [type, code, cause, quotesDelegate] : suspects_) {
-      if (refusal.find(type) == std::string_view::npos) continue;
+    for (const auto& [mention, code, cause, quotesDelegate] : suspects_) {
+      if (refusal.find(mention) == std::string_view::npos) continue;
       if (!quotesDelegate) fail(code, "{}", cause);
       fail(code, "{}\n  nor does it go to {}", cause, refusal.substr(0, refusal.find('\n')));
     }

@@ -51,7 +51,8 @@ format::PortT EngineWriter::port(const Graph& graph, ValueId id, const char* rol
   result.most = dims.value_or(std::vector<int64_t>());
   if (isMessage) result.message = notationOf(typeProtoOf(graph, id, Case::kAny));
   if (result.most.size() > kMaxRank) {
-    fail(ErrorCode::kInvalidModel, "{} {:?} has {} axes; the limit is {}", role, graph.values[id].name, result.most.size(), kMaxRank);
+    fail(ErrorCode::kInvalidModel, "{} {:?} has {} axes; the limit is {}", role, graph.values[id].name,
+         result.most.size(), kMaxRank);
   }
   for (const int64_t dim : result.most) result.least.push_back(std::max<int64_t>(dim, 0));
   return result;
@@ -65,7 +66,8 @@ int32_t EngineWriter::value(const Graph& graph, ValueId id) {
   const DataType type = described.type() != DataType::kNone ? described.type() : DataType::kUInt8;
   entry->second = unusedValue(described.name, static_cast<int32_t>(type));
   format::ValueT& added = description_.values.back();
-  if (__builtin_mul_overflow(graph.countOf(id, Case::kLikely).value_or(0), sizeOf(type), &added.typical_bytes)) added.typical_bytes = 0;
+  if (__builtin_mul_overflow(graph.countOf(id, Case::kLikely).value_or(0), sizeOf(type), &added.typical_bytes))
+    added.typical_bytes = 0;
   if (const Tensor& constant = described.constant) {
     added.constant = segment({{constant.owner(), constant.data()}, constant.byteSize()});
     added.shape.assign(constant.shape().begin(), constant.shape().end());

@@ -39,7 +39,8 @@ std::vector<Tensor> compute(const Node& node, const std::vector<Tensor>& inputs)
 std::optional<std::vector<Size>> contentsOf(const Graph& graph, ValueId value) {
   const Value& input = graph.values[value];
   if (!input.constant) return input.contents;
-  if (input.type() != DataType::kInt64 || std::cmp_greater(input.constant.count(), kLongestShapeValue)) return std::nullopt;
+  if (input.type() != DataType::kInt64 || std::cmp_greater(input.constant.count(), kLongestShapeValue))
+    return std::nullopt;
   std::vector<Size> contents;
   for (const int64_t each : std::span(input.constant.data<int64_t>(), input.constant.count()))
     contents.push_back(graph.sizes->constant(each));
@@ -75,7 +76,8 @@ void moveContents(Graph& graph, const Node& node) {
   for (size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
     if (node.outputs[i] < 0) continue;
     auto& contents = graph.values[node.outputs[i]].contents.emplace();
-    for (const int64_t position : std::span(results[i].data<int64_t>(), results[i].count())) contents.push_back(all.at(position));
+    for (const int64_t position : std::span(results[i].data<int64_t>(), results[i].count()))
+      contents.push_back(all.at(position));
   }
 }
 
@@ -88,7 +90,8 @@ std::optional<std::vector<Size>> combinedContents(const Graph& graph, const Node
     const Size left = (*a)[i % a->size()];
     const Size right = (*b)[i % b->size()];
     // ONNX rounds towards 0.
-    if (op == FERRULE_EXPR_FLOOR_DIVIDE && (graph.sizes->leastOf(left) < 0 || graph.sizes->leastOf(right) <= 0)) return std::nullopt;
+    if (op == FERRULE_EXPR_FLOOR_DIVIDE && (graph.sizes->leastOf(left) < 0 || graph.sizes->leastOf(right) <= 0))
+      return std::nullopt;
     contents.push_back(graph.sizes->apply(op, left, right));
   }
   return contents;
@@ -97,10 +100,12 @@ std::optional<std::vector<Size>> combinedContents(const Graph& graph, const Node
 }  // namespace
 
 void inferContents(Graph& graph, const Node& node) {
-  static constexpr std::array kMoves{"Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape",
-                                     "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"};
-  static constexpr std::array<std::pair<const char*, int32_t>, 4> kArithmetic{
-      {{"Add", FERRULE_EXPR_ADD}, {"Sub", FERRULE_EXPR_SUBTRACT}, {"Mul", FERRULE_EXPR_MULTIPLY}, {"Div", FERRULE_EXPR_FLOOR_DIVIDE}}};
+  static constexpr std::array kMoves{"Concat", "Expand", "Flatten", "Gather", "Identity",  "Reshape",
+                                     "Slice",  "Split",  "Squeeze", "Tile",   "Transpose", "Unsqueeze"};
+  static constexpr std::array<std::pair<const char*, int32_t>, 4> kArithmetic{{{"Add", FERRULE_EXPR_ADD},
+                                                                               {"Sub", FERRULE_EXPR_SUBTRACT},
+                                                                               {"Mul", FERRULE_EXPR_MULTIPLY},
+                                                                               {"Div", FERRULE_EXPR_FLOOR_DIVIDE}}};
   if (node.outputs[0] < 0 || graph.values[node.outputs[0]].type() != DataType::kInt64) return;
   auto& contents = graph.values[node.outputs[0]].contents;
   const auto& dims = graph.values[node.inputs[0]].dims;
@@ -125,9 +130,14 @@ Folder::Folder(Graph& graph) : graph_(graph), readsLeft_(graph.values.size()), g
 bool Folder::fold(const Node& node) {
   if (!node.match.definition || !isRepeatable(node) || !(foldContents(node) || foldConstants(node))) return false;
   for (const ValueId input : node.inputs) {
-    if (input < 0 || --readsLeft_[input] != 0) continue;
+    if (input < 0 || --readsLeft_[input] != 0 || graph_.values[input].isShortConstant()) continue;
     growthLeft_ += static_cast<int64_t>(graph_.values[input].constant.byteSize());
     graph_.values[input].constant = {};
+  }
+  const auto ghost = std::make_shared<const Node>(node.name, node.domain, node.type, node.inputs, node.outputs,
+                                                  node.attributes, node.schema);
+  for (const ValueId output : node.outputs) {
+    if (output >= 0 && graph_.values[output].isShortConstant()) graph_.folded[output] = ghost;
   }
   return true;
 }
@@ -138,14 +148,16 @@ bool Folder::foldContents(const Node& node) {
   const auto isKnown = [&](Size size) { return graph_.sizes->valueOf(size).has_value(); };
   if (!contents || !std::ranges::all_of(*contents, isKnown)) return false;
   const Tensor constant = Tensor::empty(DataType::kInt64, Shape(graph_.dimsOf(node.outputs[0]).value()));
-  std::ranges::transform(*contents, constant.data<int64_t>(), [&](Size size) { return graph_.sizes->valueOf(size).value(); });
+  std::ranges::transform(*contents, constant.data<int64_t>(),
+                         [&](Size size) { return graph_.sizes->valueOf(size).value(); });
   graph_.setConstant(node.outputs[0], constant);
   return true;
 }
 
 bool Folder::isAffordable(const Node& node) {
   int64_t read = 0;
-  for (const ValueId input : node.inputs) read += input >= 0 ? static_cast<int64_t>(graph_.values[input].constant.byteSize()) : 0;
+  for (const ValueId input : node.inputs)
+    read += input >= 0 ? static_cast<int64_t>(graph_.values[input].constant.byteSize()) : 0;
   const int64_t most = std::min(std::max(kFreeBytes, kMostGrowth * read), growthLeft_);
   const PlanValues values = graph_.evaluate(node, Case::kAny);
   int64_t written = 0;

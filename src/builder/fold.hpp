@@ -8,9 +8,6 @@
 
 namespace ferrule::detail {
 
-/// The most elements that arithmetic on shapes works with.
-inline constexpr int64_t kLongestShapeValue = 64;
-
 class Folder {
  public:
   explicit Folder(Graph& graph);

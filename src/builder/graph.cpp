@@ -8,7 +8,8 @@ namespace ferrule::detail {
 
 const pb::AttributeProto* Node::attribute(std::string_view wanted) const {
   if (!attributes) return nullptr;
-  const auto found = std::ranges::find(*attributes, wanted, [](const auto& each) -> std::string_view { return each.name(); });
+  const auto found =
+      std::ranges::find(*attributes, wanted, [](const auto& each) -> std::string_view { return each.name(); });
   return found != attributes->end() ? &*found : nullptr;
 }
 

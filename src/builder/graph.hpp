@@ -22,9 +22,13 @@ namespace ferrule::detail {
 /// An index among a graph's values, which serve all of its bodies. -1 is an absent input or output.
 using ValueId = int32_t;
 
+/// The most elements that arithmetic on shapes works with, and that a pattern's constant may have.
+inline constexpr int64_t kLongestShapeValue = 64;
+
 struct Value {
   /// kNone where the type is not known, and for what is no tensor of Ferrule's.
   DataType type() const { return container ? DataType::kNone : fromOnnx(element); }
+  bool isShortConstant() const { return constant && constant.count() <= kLongestShapeValue; }
   bool isTyped() const { return element != 0 || container; }
   /// Whether it is a constant, also one that only a delegate can read.
   bool isInitializer() const { return constant || foreignConstant || sparseConstant; }
@@ -56,9 +60,9 @@ struct Match {
   Signature signature;
   std::string refusal;
   bool hasCreator = false;
-  bool isDense = false;      ///< Whether it is one of those that stand in for the delegate.
+  bool isDense = false;  ///< Whether it is one of those that stand in for the delegate.
   bool isRankGuessed = false;
-  bool lacksTypes = false;   ///< Whether it was refused only since an input's type is not known.
+  bool lacksTypes = false;    ///< Whether it was refused only since an input's type is not known.
   int32_t assumedInput = -1;  ///< One whose type is not known, and was taken to be the operator's first choice.
 };
 
@@ -101,8 +105,8 @@ struct Node {
   std::vector<Node> inner = {};
 
   Match match = {};
-  bool isEarly = false;        ///< Whether it is arithmetic on shapes, which runs on the host when those change.
-  bool misleadsOnnx = false;   ///< Whether a delegate would infer sizes for it that it does not give.
+  bool isEarly = false;       ///< Whether it is arithmetic on shapes, which runs on the host when those change.
+  bool misleadsOnnx = false;  ///< Whether a delegate would infer sizes for it that it does not give.
   Site site = Site::kDelegate;
   size_t tactic = 0;
 };
@@ -131,6 +135,8 @@ struct Graph {
   std::deque<Value> values;
   Body main;
   std::shared_ptr<const pb::ModelProto> header;  ///< The versions and the local functions, without a graph.
+  /// The nodes that made a few numbers into constants, by their outputs. Patterns may still name them.
+  std::unordered_map<ValueId, std::shared_ptr<const Node>> folded;
   std::shared_ptr<Sizes> sizes = std::make_shared<Sizes>();
   std::unordered_map<std::string, int> nameUses;
 };
@@ -150,7 +156,7 @@ void forEachBody(Body& body, const std::function<void(Body&)>& visit);
 std::unordered_map<ValueId, size_t> makersIn(const std::vector<Node>& nodes);
 
 /// "; x is [1, 3], w is [?, 4]", for an error about a node that has an operator.
-std::string describeInputShapes(const Graph& graph, const Node& node, Case assumed);
+std::string describeInputShapes(const Graph& graph, const Node& node);
 
 /// A line for each node, with the facts about its outputs.
 std::string listingOf(const Graph& graph);

@@ -10,8 +10,8 @@ class GraphPrinter {
   explicit GraphPrinter(const Graph& graph) : graph_(graph) {}
 
   std::string print(const Body& body, const std::string& indent) const {
-    return fmt::format("{}inputs {}\n{}{}outputs {}\n", indent, listOf(body.inputs, true), print(body.nodes, indent), indent,
-                       listOf(body.outputs, false));
+    return fmt::format("{}inputs {}\n{}{}outputs {}\n", indent, listOf(body.inputs, true), print(body.nodes, indent),
+                       indent, listOf(body.outputs, false));
   }
 
  private:
@@ -52,7 +52,8 @@ class GraphPrinter {
                           listOf(node.inputs, false), node.isEarly ? " early" : "",
                           node.site == Site::kDevice ? " on device" : "", isChannelsLast ? " channels last" : "");
       text += print(node.inner, indent + "  ");
-      for (const Body& body : node.bodies) text += indent + "  " + body.attribute + ":\n" + print(body, indent + "    ");
+      for (const Body& body : node.bodies)
+        text += indent + "  " + body.attribute + ":\n" + print(body, indent + "    ");
     }
     return text;
   }
@@ -62,10 +63,10 @@ class GraphPrinter {
 
 }  // namespace
 
-std::string describeInputShapes(const Graph& graph, const Node& node, Case assumed) {
+std::string describeInputShapes(const Graph& graph, const Node& node) {
   std::string shapes;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Dims dims = node.inputs[i] >= 0 ? graph.dimsOf(node.inputs[i], assumed) : std::nullopt;
+    const Dims dims = node.inputs[i] >= 0 ? graph.dimsOf(node.inputs[i]) : std::nullopt;
     if (!dims || dims->empty()) continue;
     shapes += (shapes.empty() ? "; " : ", ") + node.match.plan().inputs[i].name + " is " + toString(*dims);
   }

@@ -105,7 +105,8 @@ class Importer {
     std::vector<pb::AttributeProto> attributes;
     for (pb::AttributeProto& attribute : *proto.mutable_attribute()) {
       if (!attribute.graphs().empty())
-        fail(ErrorCode::kInvalidModel, "{}: attribute {:?} is a list of graphs, which nothing takes", node.label(), attribute.name());
+        fail(ErrorCode::kInvalidModel, "{}: attribute {:?} is a list of graphs, which nothing takes", node.label(),
+             attribute.name());
       if (attribute.has_g()) {
         node.bodies.push_back(import(*attribute.mutable_g()));
         node.bodies.back().attribute = attribute.name();
@@ -131,11 +132,13 @@ void checkRange(const std::string& name, const ShapeRange& range, const Dims& mo
     if (std::ranges::any_of(*shape, [](int64_t dim) { return dim < 0; }))
       fail(ErrorCode::kInvalidArgument, "a shape that is given for input {:?} has a negative dimension", name);
     if (!std::ranges::equal(declared, *shape, fits))
-      fail(ErrorCode::kInvalidArgument, "input {:?} is {}, so it cannot be {}", name, toString(declared), toString(*shape));
+      fail(ErrorCode::kInvalidArgument, "input {:?} is {}, so it cannot be {}", name, toString(declared),
+           toString(*shape));
   }
   for (size_t axis = 0; axis < typical.size(); ++axis) {
     if (least[axis] <= typical[axis] && typical[axis] <= most[axis]) continue;
-    fail(ErrorCode::kInvalidArgument, "the shapes of input {:?} must be the least, the typical and the most, in that order", name);
+    fail(ErrorCode::kInvalidArgument,
+         "the shapes of input {:?} must be the least, the typical and the most, in that order", name);
   }
 }
 
@@ -144,7 +147,8 @@ void checkRange(const std::string& name, const ShapeRange& range, const Dims& mo
 void describeInput(Value& input, const ShapeRange* range, Sizes& sizes) {
   const pb::TypeProto& type = input.declared ? *input.declared : pb::TypeProto::default_instance();
   input.element = type.tensor_type().elem_type();
-  if (type.value_case() != 0 && !type.has_tensor_type()) input.container = std::make_shared<pb::TypeProto>(withoutShapes(type));
+  if (type.value_case() != 0 && !type.has_tensor_type())
+    input.container = std::make_shared<pb::TypeProto>(withoutShapes(type));
   if (!input.isTyped()) fail(ErrorCode::kInvalidModel, "input {:?} has no type", input.name);
   const Dims declared = dimsOf(type);
   if (range != nullptr) checkRange(input.name, *range, declared);

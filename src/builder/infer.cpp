@@ -14,9 +14,20 @@ namespace {
 
 /// The standard nodes without an operator whose first output has the shape of their first input.
 bool keepsShape(const Node& node) {
-  static constexpr std::array kTypes{"BitwiseNot", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear",
-                                     "Hardmax", "MeanVarianceNormalization", "Mish", "QuantizeLinear",
-                                     "RMSNormalization", "ScatterElements", "ScatterND", "Shrink", "Swish", "Trilu"};
+  static constexpr std::array kTypes{"BitwiseNot",
+
+                                     "DequantizeLinear",
+                                     "DynamicQuantizeLinear",
+                                     "Hardmax",
+                                     "MeanVarianceNormalization",
+                                     "Mish",
+                                     "QuantizeLinear",
+
+                                     "ScatterElements",
+                                     "ScatterND",
+                                     "Shrink",
+
+                                     "Trilu"};
   return std::ranges::any_of(kTypes, [&](const char* type) { return node.is(type); });
 }
 
@@ -73,11 +84,14 @@ class Inference {
   void inferSizes(Node& node) {
     const Plan& plan = node.match.plan();
     std::vector<int32_t> formulas;
-    for (const format::PlanOutputT& output : plan.outputs) formulas.insert(formulas.end(), output.dims.begin(), output.dims.end());
-    const auto dims = sizes_.substitute(plan, formulas, [&](const Formula& leaf) { return graph_.sizeFor(node, leaf); });
+    for (const format::PlanOutputT& output : plan.outputs)
+      formulas.insert(formulas.end(), output.dims.begin(), output.dims.end());
+    const auto dims =
+        sizes_.substitute(plan, formulas, [&](const Formula& leaf) { return graph_.sizeFor(node, leaf); });
     auto next = dims.begin();
     for (size_t i = 0; i < node.outputs.size(); next += std::ssize(plan.outputs[i++].dims)) {
-      if (node.outputs[i] >= 0) graph_.values[node.outputs[i]].dims.emplace(next, next + std::ssize(plan.outputs[i].dims));
+      if (node.outputs[i] >= 0)
+        graph_.values[node.outputs[i]].dims.emplace(next, next + std::ssize(plan.outputs[i].dims));
     }
     node.misleadsOnnx = node.match.isDense && isOftenMisjudged(node) && isMisjudged(node);
   }
@@ -98,7 +112,8 @@ class Inference {
     const BodyInference inferBody = [&](Body& body, std::span<const pb::TypeProto* const> types) {
       if (!inferred.insert(&body).second) return;
       for (size_t i = 0; i < body.inputs.size(); ++i) {
-        const pb::TypeProto& type = i < types.size() && types[i] != nullptr ? *types[i] : pb::TypeProto::default_instance();
+        const pb::TypeProto& type =
+            i < types.size() && types[i] != nullptr ? *types[i] : pb::TypeProto::default_instance();
         describe(body.inputs[i], type, type);
       }
       infer(body);
@@ -106,13 +121,16 @@ class Inference {
     std::vector<pb::TypeProto> facts(node.outputs.size());
     if (node.schema != nullptr) facts = inferByOnnx(graph_, node, Case::kAny, inferBody);
     for (Body& body : node.bodies) inferBody(body, {});
-    const auto isHinted = [&](ValueId input) { return input >= 0 && graph_.dimsOf(input, Case::kLikely) != graph_.dimsOf(input); };
+    const auto isHinted = [&](ValueId input) {
+      return input >= 0 && graph_.dimsOf(input, Case::kLikely) != graph_.dimsOf(input);
+    };
     const bool hasHints = node.schema != nullptr && std::ranges::any_of(node.inputs, isHinted);
     const std::vector<pb::TypeProto> hints = hasHints ? inferByOnnx(graph_, node, Case::kLikely, inferBody) : facts;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i] >= 0) describe(node.outputs[i], facts[i], hints[i]);
     }
-    if (keepsShape(node) && !node.inputs.empty() && node.inputs[0] >= 0 && !node.outputs.empty() && node.outputs[0] >= 0)
+    if (keepsShape(node) && !node.inputs.empty() && node.inputs[0] >= 0 && !node.outputs.empty() &&
+        node.outputs[0] >= 0)
       graph_.values[node.outputs[0]].dims = graph_.values[node.inputs[0]].dims;
     if (node.match.definition) addHintsOfOperator(node);
   }
@@ -154,12 +172,16 @@ class Inference {
       return;
     }
     value.dims.emplace();
-    for (const int64_t dim : likely.value()) value.dims->push_back(sizes_.unknown({.likely = dim >= 0 ? std::optional(dim) : std::nullopt}));
+    for (const int64_t dim : likely.value())
+      value.dims->push_back(sizes_.unknown({.likely = dim >= 0 ? std::optional(dim) : std::nullopt}));
   }
 
   bool isShapeArithmetic(const Node& node) const {
-    if (!node.match.isDense || !node.match.definition || node.match.isRankGuessed || !node.match.plan().sizes.empty()) return false;
-    const auto isShort = [&](ValueId value) { return value < 0 || graph_.countOf(value).value_or(INT64_MAX) <= kLongestShapeValue; };
+    if (!node.match.isDense || !node.match.definition || node.match.isRankGuessed || !node.match.plan().sizes.empty())
+      return false;
+    const auto isShort = [&](ValueId value) {
+      return value < 0 || graph_.countOf(value).value_or(INT64_MAX) <= kLongestShapeValue;
+    };
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i] < 0 || node.match.plan().inputs[i].shape_only) continue;
       const Value& input = graph_.values[node.inputs[i]];
@@ -183,7 +205,8 @@ void inferFacts(Graph& graph, Matcher& matcher, bool folds) {
     if (!output.isTyped()) fail(ErrorCode::kInvalidModel, "output {:?} has no type", output.name);
     const DataType declared = output.declared ? typeOf(*output.declared) : DataType::kNone;
     if (declared == DataType::kNone || output.type() == DataType::kNone || declared == output.type()) continue;
-    fail(ErrorCode::kInvalidModel, "the model declares {:?} as {}, but it is {}", output.name, nameOf(declared), nameOf(output.type()));
+    fail(ErrorCode::kInvalidModel, "the model declares {:?} as {}, but it is {}", output.name, nameOf(declared),
+         nameOf(output.type()));
   }
 }
 

@@ -42,7 +42,8 @@ class LayoutChooser {
   /// Null unless the value is there with its channels last, and was made that way.
   const Twin* madeTwin(ValueId value, Site site) const {
     const auto twin = twins_.find(value);
-    return twin != twins_.end() && twin->second.site == site && madeChannelsLast_.contains(value) ? &twin->second : nullptr;
+    return twin != twins_.end() && twin->second.site == site && madeChannelsLast_.contains(value) ? &twin->second
+                                                                                                  : nullptr;
   }
 
   void chooseLayout(Node& node) {
@@ -52,12 +53,16 @@ class LayoutChooser {
     if (preference != FERRULE_PREFER_CHANNELS_LAST && std::ranges::none_of(node.inputs, isChannelsLast)) return;
     const Match planarMatch = node.match;
     if (!matcher_.redefine(node, TensorLayout::kChannelsLast)) return;
-    const auto isConvertible = [](size_t rank, bool channelsLast) { return !channelsLast || rank <= kMostConvertedAxes; };
+    const auto isConvertible = [](size_t rank, bool channelsLast) {
+      return !channelsLast || rank <= kMostConvertedAxes;
+    };
     const Plan& plan = node.match.plan();
     const bool isUsable =
         node.match.runsOn(machineOf(node)) &&
-        std::ranges::all_of(plan.inputs, [&](const auto& input) { return isConvertible(input.rank, input.channels_last); }) &&
-        std::ranges::all_of(plan.outputs, [&](const auto& output) { return isConvertible(output.dims.size(), output.channels_last); });
+        std::ranges::all_of(plan.inputs,
+                            [&](const auto& input) { return isConvertible(input.rank, input.channels_last); }) &&
+        std::ranges::all_of(
+            plan.outputs, [&](const auto& output) { return isConvertible(output.dims.size(), output.channels_last); });
     if (!isUsable) node.match = planarMatch;
   }
 
@@ -66,7 +71,9 @@ class LayoutChooser {
       ValueId& input = node.inputs[i];
       if (input < 0) continue;
       const format::PlanInputT& declared = node.match.plan().inputs[i];
-      const bool takesAny = declared.shape_only || (declared.scalar_type == 0 && declared.strided_axes >= declared.rank && !node.match.isRankGuessed);
+      const bool takesAny =
+          declared.shape_only ||
+          (declared.scalar_type == 0 && declared.strided_axes >= declared.rank && !node.match.isRankGuessed);
       if (declared.channels_last && declared.rank > 2) {
         input = channelsLast(input, node.site, declared);
       } else if (const Twin* twin = takesAny ? madeTwin(input, node.site) : nullptr) {
@@ -94,16 +101,19 @@ class LayoutChooser {
     node.site = site;
     matcher_.match(graph_, node, identity_, {});
     if (!node.match.definition || !matcher_.redefine(node, layout))
-      fail(ErrorCode::kPlugin, "the layout of {:?} cannot be converted: {}", graph_.values[from].name, node.match.refusal);
+      fail(ErrorCode::kPlugin, "the layout of {:?} cannot be converted: {}", graph_.values[from].name,
+           node.match.refusal);
     nodes_.push_back(std::move(node));
   }
 
   void planar(ValueId value) {
-    if (lacksPlanar_.erase(value) != 0) addConversion(twins_.at(value).value, value, twins_.at(value).site, TensorLayout::kPlanar);
+    if (lacksPlanar_.erase(value) != 0)
+      addConversion(twins_.at(value).value, value, twins_.at(value).site, TensorLayout::kPlanar);
   }
 
   ValueId channelsLast(ValueId value, Site site, const format::PlanInputT& declared) {
-    if (const auto twin = twins_.find(value); twin != twins_.end() && twin->second.site == site) return twin->second.value;
+    if (const auto twin = twins_.find(value); twin != twins_.end() && twin->second.site == site)
+      return twin->second.value;
     planar(value);
     madeChannelsLast_.erase(value);
     const ValueId twin = graph_.addValueLike(value, "/channels_last");

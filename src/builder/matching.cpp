@@ -11,6 +11,9 @@
 namespace ferrule::detail {
 namespace {
 
+/// A later opset may give a node another meaning than its dense operator has.
+constexpr int64_t kNewestDenseOpset = 29;
+
 /// An attribute with which TensorRT's exporters name the plugin, or "".
 std::string pluginAttribute(const Node& node, const char* name) {
   const pb::AttributeProto* found = node.attribute(name);
@@ -40,7 +43,8 @@ void addDenseFields(const Graph& graph, const Node& node, Fields& fields) {
   const ValueId first = node.inputs.empty() ? -1 : node.inputs[0];
   if (const pb::AttributeProto* value = node.is("ConstantOfShape") ? node.attribute("value") : nullptr) {
     fields["value_type"] = int64_t{value->t().data_type()};
-    if (std::holds_alternative<std::vector<int64_t>>(fields["value"])) fields["value_int"] = fields.extract("value").mapped();
+    if (std::holds_alternative<std::vector<int64_t>>(fields["value"]))
+      fields["value_int"] = fields.extract("value").mapped();
   }
   if (node.is("Range") && first >= 0) fields["value_type"] = int64_t{graph.values[first].element};
   if (node.is("Squeeze") && first >= 0 && !fields.contains("axes") && (node.inputs.size() < 2 || node.inputs[1] < 0)) {
@@ -51,11 +55,6 @@ void addDenseFields(const Graph& graph, const Node& node, Fields& fields) {
     }
     if (std::ranges::count(dims, -1) == 0) fields["axes"] = axes;
   }
-}
-
-/// A later opset than ONNX's own library knows may give a node another meaning.
-bool isKnownOpset(int64_t opset) {
-  return opset <= pb::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
 }
 
 Signature signatureFor(const Graph& graph, const Node& node, Case assumed) {
@@ -79,7 +78,8 @@ bool isRepeatable(const Node& node) {
 }
 
 bool isRuntimesOwn(const Node& node) {
-  return node.domain.starts_with("com.microsoft") || node.domain.starts_with("com.ms.") || node.domain.starts_with("ai.onnx.");
+  return node.domain.starts_with("com.microsoft") || node.domain.starts_with("com.ms.") ||
+         node.domain.starts_with("ai.onnx.");
 }
 
 Matcher::Matcher(const PluginRegistry& registry)
@@ -88,18 +88,25 @@ Matcher::Matcher(const PluginRegistry& registry)
 CreatorHandle Matcher::findCreator(const Graph& graph, const Node& node) const {
   const std::string version = pluginAttribute(node, "plugin_version");
   if (!version.empty()) return registry_.findCreator(node.type, version, nameSpaceOf(node), CreatorKind::kOperator);
-  return newestCreator(operators_, nameSpaceOf(node), node.type, opsetOf(*graph.header, node.domain).value_or(INT32_MAX));
+  return newestCreator(operators_, nameSpaceOf(node), node.type,
+                       opsetOf(*graph.header, node.domain).value_or(INT32_MAX));
 }
 
 void Matcher::match(const Graph& graph, Node& node) {
   CreatorHandle creator = findCreator(graph, node);
   const int64_t opset = opsetOf(*graph.header, "").value_or(INT32_MAX);
-  const bool isDense = !creator && node.domain.empty() && node.schema != nullptr && isKnownOpset(opset);
+  const bool isDense = !creator && node.domain.empty() && node.schema != nullptr && opset <= kNewestDenseOpset;
   if (isDense) creator = newestCreator(operators_, kDenseDomain, node.type, opset);
   if (!creator) return;
   try {
     Fields fields = fieldsOf(node);
     if (isDense) addDenseFields(graph, node, fields);
+    if (isDense && node.is("Squeeze") && fields.contains("axes") &&
+        fields["axes"] == FieldValue(std::vector<int64_t>()) && node.attribute("axes") == nullptr &&
+        node.inputs.size() == 1) {
+      creator = newestCreator(operators_, kDenseDomain, "Identity");
+      fields.clear();
+    }
     match(graph, node, creator, fields);
   } catch (const Error& error) {
     node.match = {.refusal = error.what(), .hasCreator = true};
@@ -143,7 +150,8 @@ void Matcher::define(const Graph& graph, Node& node) {
   } catch (const Error&) {
     refusal = std::current_exception();
   }
-  if ((refusal || match.isRankGuessed) && signatureFor(graph, node, Case::kLikely).inputs != signatureFor(graph, node, Case::kAny).inputs) {
+  if ((refusal || match.isRankGuessed) &&
+      signatureFor(graph, node, Case::kLikely).inputs != signatureFor(graph, node, Case::kAny).inputs) {
     try {
       attempt(Case::kLikely);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a hint is never the reason for a refusal.
@@ -151,11 +159,12 @@ void Matcher::define(const Graph& graph, Node& node) {
   }
   if (!match.definition) std::rethrow_exception(refusal);
   if (node.outputs.size() > match.plan().outputs.size())
-    fail(ErrorCode::kInvalidModel, "it has {} outputs, but the node lists {}", match.plan().outputs.size(), node.outputs.size());
+    fail(ErrorCode::kInvalidModel, "it has {} outputs, but the node lists {}", match.plan().outputs.size(),
+         node.outputs.size());
   // The delegate may take what breaks the operator's requirements, and otherwise says why in ONNX's terms.
   if (node.schema == nullptr || match.isRankGuessed) return;
   if (const std::string* broken = graph.evaluate(node, Case::kAny).brokenRequirement())
-    fail(ErrorCode::kInvalidModel, "{}{}", *broken, describeInputShapes(graph, node, Case::kAny));
+    fail(ErrorCode::kInvalidModel, "{}{}", *broken, describeInputShapes(graph, node));
 }
 
 std::shared_ptr<const PlanWithCode> Matcher::shared(PlanWithCode definition) {
@@ -163,7 +172,8 @@ std::shared_ptr<const PlanWithCode> Matcher::shared(PlanWithCode definition) {
   plan.Finish(format::Plan::Pack(plan, &definition.plan));
   std::string key(reinterpret_cast<const char*>(plan.GetBufferPointer()), plan.GetSize());
   key += textOf(std::as_bytes(std::span(definition.code)));
-  key += fmt::format("{} {} {}", definition.rankGuessed, definition.layoutPreference.value_or(-1), fmt::join(definition.uris, " "));
+  key += fmt::format("{} {} {}", definition.rankGuessed, definition.layoutPreference.value_or(-1),
+                     fmt::join(definition.uris, " "));
   auto& known = definitions_[std::move(key)];
   if (!known) known = std::make_shared<const PlanWithCode>(std::move(definition));
   return known;
@@ -184,8 +194,8 @@ std::string Matcher::whyNotTaken(const Node& node, const std::string& target) co
   if (node.match.definition) return label + " has no tactic for " + target;
   if (node.match.hasCreator) return label + ": " + node.match.refusal;
   if (node.schema != nullptr) return label + " has no operator of Ferrule's or of a plugin";
-  const std::string miss =
-      registry_.explainMiss(node.type, pluginAttribute(node, "plugin_version"), nameSpaceOf(node), CreatorKind::kOperator);
+  const std::string miss = registry_.explainMiss(node.type, pluginAttribute(node, "plugin_version"), nameSpaceOf(node),
+                                                 CreatorKind::kOperator);
   return fmt::format("node \"{}\" needs {}{}", node.name, miss,
                      isRuntimesOwn(node) ? "" : "\n  pass its library with --plugin (plugins=[...])");
 }

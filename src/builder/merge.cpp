@@ -9,9 +9,6 @@
 namespace ferrule::detail {
 namespace {
 
-/// Exporters repeat such constants under many names.
-constexpr size_t kSmallConstantBytes = 64;
-
 /// Which value stands for each. The inputs and outputs of a body keep their names, so nothing stands for them.
 class Substitution {
  public:
@@ -34,7 +31,8 @@ class Substitution {
 
   void apply() {
     forEachNode(graph_.main.nodes, [&](Node& node) {
-      for (auto* values : {&node.inputs, &node.outputs}) std::ranges::transform(*values, values->begin(), std::ref(*this));
+      for (auto* values : {&node.inputs, &node.outputs})
+        std::ranges::transform(*values, values->begin(), std::ref(*this));
     });
   }
 
@@ -44,18 +42,22 @@ class Substitution {
   std::vector<bool> isPort_;
 };
 
-bool isSmallConstant(const Value& value) {
-  return value.constant && value.constant.byteSize() <= kSmallConstantBytes;
-}
-
 /// All that a repeatable node's results depend on.
-std::string recipeOf(const Node& node, const Substitution& substitute) {
+std::string recipeOf(const Graph& graph, const Node& node, const Substitution& substitute) {
   std::string recipe = fmt::format("{:?} {:?} {}", node.domain, node.type, node.outputs.size());
-  for (const ValueId input : node.inputs) recipe += " " + std::to_string(substitute(input));
-  for (size_t i = 0; node.attributes && i < node.attributes->size(); ++i) {
-    const std::string bytes = (*node.attributes)[i].SerializeAsString();
+  const auto add = [&](const auto& message) {
+    const std::string bytes = message.SerializeAsString();
     recipe += fmt::format(";{}:{}", bytes.size(), bytes);
+  };
+  for (const ValueId input : node.inputs) {
+    // Exporters repeat short constants under many names.
+    if (input >= 0 && graph.values[input].isShortConstant()) {
+      add(makeTensorProto("", graph.values[input].constant));
+    } else {
+      recipe += " " + std::to_string(substitute(input));
+    }
   }
+  if (node.attributes) std::ranges::for_each(*node.attributes, add);
   return recipe;
 }
 
@@ -85,19 +87,14 @@ void removeIdentities(Graph& graph) {
 
 void mergeRepeats(Graph& graph) {
   Substitution substitute(graph);
-  std::unordered_map<std::string, ValueId> constants;
-  for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
-    if (!isSmallConstant(graph.values[value]) || substitute.isPort(value)) continue;
-    const std::string bytes = makeTensorProto("", graph.values[value].constant).SerializeAsString();
-    substitute.replace(value, constants.try_emplace(bytes, value).first->second);
-  }
   forEachBody(graph.main, [&](Body& body) {
     std::unordered_map<std::string, std::vector<ValueId>> results;
     std::erase_if(body.nodes, [&](const Node& node) {
       const auto isAbsent = [](ValueId value) { return value < 0; };
       if (!node.match.definition || !isRepeatable(node) || std::ranges::any_of(node.outputs, isAbsent)) return false;
-      const auto [first, isNew] = results.try_emplace(recipeOf(node, substitute), node.outputs);
-      if (isNew || std::ranges::any_of(node.outputs, [&](ValueId output) { return substitute.isPort(output); })) return false;
+      const auto [first, isNew] = results.try_emplace(recipeOf(graph, node, substitute), node.outputs);
+      if (isNew || std::ranges::any_of(node.outputs, [&](ValueId output) { return substitute.isPort(output); }))
+        return false;
       for (size_t i = 0; i < node.outputs.size(); ++i) substitute.replace(node.outputs[i], first->second[i]);
       return true;
     });

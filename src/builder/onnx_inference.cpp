@@ -23,7 +23,8 @@ class BodyInferencer final : public pb::GraphInferencer {
     infer_(body_, inputTypes);
     std::vector<const pb::TypeProto*> outputs;
     outputs.reserve(body_.outputs.size());
-    for (const ValueId output : body_.outputs) outputs.push_back(&types_.emplace_back(typeProtoOf(graph_, output, assumed_)));
+    for (const ValueId output : body_.outputs)
+      outputs.push_back(&types_.emplace_back(typeProtoOf(graph_, output, assumed_)));
     return outputs;
   }
 
@@ -39,7 +40,8 @@ class NodeContext final : public pb::InferenceContext {
  public:
   NodeContext(const Graph& graph, Node& node, Case assumed, const BodyInference& inferBody)
       : outputs(node.outputs.size()), graph_(graph), node_(node), assumed_(assumed), inferBody_(inferBody) {
-    for (const ValueId input : node.inputs) inputs_.push_back(input >= 0 ? typeProtoOf(graph, input, assumed) : pb::TypeProto());
+    for (const ValueId input : node.inputs)
+      inputs_.push_back(input >= 0 ? typeProtoOf(graph, input, assumed) : pb::TypeProto());
   }
 
   const pb::AttributeProto* getAttribute(const std::string& name) const override { return node_.attribute(name); }
@@ -86,7 +88,8 @@ bool passesChecker(const Node& node) {
   proto.set_op_type(node.type);
   for (const ValueId input : node.inputs) proto.add_input(input >= 0 ? "x" : "");
   for (const ValueId output : node.outputs) proto.add_output(output >= 0 ? "y" : "");
-  for (size_t i = 0; node.attributes && i < node.attributes->size(); ++i) *proto.add_attribute() = (*node.attributes)[i];
+  for (size_t i = 0; node.attributes && i < node.attributes->size(); ++i)
+    *proto.add_attribute() = (*node.attributes)[i];
   for (const Body& body : node.bodies) {
     pb::AttributeProto& attribute = *proto.add_attribute();
     attribute.set_name(body.attribute);

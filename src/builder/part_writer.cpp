@@ -101,7 +101,8 @@ class PartWriter {
       }
       for (const ValueId output : node.outputs) {
         written.add_output(read(output));
-        if (output >= 0 && graph_.values[output].isTyped() && !described.contains(output)) describe(output, *proto.add_value_info());
+        if (output >= 0 && graph_.values[output].isTyped() && !described.contains(output))
+          describe(output, *proto.add_value_info());
       }
     }
   }

@@ -49,7 +49,8 @@ void findBorders(Node& group, const std::unordered_set<ValueId>& needed) {
   std::unordered_set<ValueId> known;
   for (const Node& node : group.inner) {
     forEachMade(node, [&](ValueId value) { known.insert(value); });
-    std::ranges::copy_if(node.outputs, std::back_inserter(group.outputs), [&](ValueId value) { return needed.contains(value); });
+    std::ranges::copy_if(node.outputs, std::back_inserter(group.outputs),
+                         [&](ValueId value) { return needed.contains(value); });
   }
   for (const Node& node : group.inner) {
     forEachRead(node, [&](ValueId value) {

@@ -14,8 +14,6 @@ namespace {
 
 /// As a tensor or as an attribute's reference, this matches anything.
 constexpr std::string_view kAnything = "_";
-/// A longer constant is no attribute, and is not worth reading.
-constexpr size_t kLongestConstant = 64;
 
 /// Makes 2, 2.0 and [2] alike, as they are to an operator that takes an attribute in one opset and an input in the
 /// next.
@@ -41,7 +39,7 @@ std::optional<FieldValue> valueOf(const pb::AttributeProto& attribute) try {
 
 /// With more axes, even one number could add axes to what it is combined with.
 std::optional<FieldValue> valueOf(const Tensor& constant) {
-  if (!constant || constant.shape().size() > 1 || constant.count() > kLongestConstant) return std::nullopt;
+  if (!constant || constant.shape().size() > 1 || constant.count() > kLongestShapeValue) return std::nullopt;
   return listOf(constant);
 }
 
@@ -84,21 +82,32 @@ class Pattern::Search {
 
   std::vector<std::pair<std::string, ValueId>> pending;
   std::map<std::string, ValueId> tensors;
-  std::map<const pb::NodeProto*, size_t> nodes;
+  std::map<const pb::NodeProto*, const Node*> nodes;
   Fields fields;
 
  private:
   const Tensor& constantOf(ValueId value) const { return body_->graph.values[value].constant; }
+
+  const Node* makerOf(ValueId value) const {
+    if (const auto maker = body_->makers.find(value); maker != body_->makers.end()) return &body_->nodes[maker->second];
+    const auto folded = body_->graph.folded.find(value);
+    return folded != body_->graph.folded.end() ? folded->second.get() : nullptr;
+  }
 
   bool pairConstant(const pb::NodeProto& wanted, ValueId theirs) {
     return wanted.attribute_size() == 1 && accept(wanted.attribute(0), valueOf(constantOf(theirs)));
   }
 
   bool pairNode(const pb::NodeProto& wanted, const std::string& ours, ValueId theirs) {
-    const auto maker = body_->makers.find(theirs);
-    if (maker == body_->makers.end()) return false;
-    const Node& node = body_->nodes[maker->second];
-    if (!isSameType(wanted, node) || nodes.emplace(&wanted, maker->second).first->second != maker->second) return false;
+    // The graph has none left.
+    if (wanted.op_type() == "Identity" && wanted.input_size() == 1) {
+      pending.emplace_back(wanted.input(0), theirs);
+      return true;
+    }
+    const Node* maker = makerOf(theirs);
+    if (maker == nullptr || !isSameType(wanted, *maker) || nodes.emplace(&wanted, maker).first->second != maker)
+      return false;
+    const Node& node = *maker;
     const auto output = std::ranges::find(wanted.output(), ours) - wanted.output().begin();
     if (wanted.output_size() != std::ssize(node.outputs) || node.outputs[output] != theirs) return false;
 
@@ -205,12 +214,16 @@ std::optional<Occurrence> Pattern::find(const Node& last, const IndexedBody& bod
   if (!search.run()) return std::nullopt;
 
   Occurrence found{.fields = std::move(search.fields)};
-  for (const auto& [wanted, node] : search.nodes) found.nodes.push_back(node);
+  for (const auto& [wanted, node] : search.nodes) {
+    const auto isFolded = [&](ValueId output) { return body.graph.folded.contains(output); };
+    if (std::ranges::none_of(node->outputs, isFolded)) found.nodes.push_back(node - body.nodes.data());
+  }
   for (const std::string& input : function_.input()) {
     const auto paired = search.tensors.find(input);
     found.inputs.push_back(paired != search.tensors.end() ? paired->second : -1);
   }
-  for (const pb::AttributeProto& fixed : function_.attribute_proto()) found.fields.emplace(fixed.name(), fieldOf(fixed));
+  for (const pb::AttributeProto& fixed : function_.attribute_proto())
+    found.fields.emplace(fixed.name(), fieldOf(fixed));
   return found;
 }
 

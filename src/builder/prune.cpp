@@ -70,7 +70,7 @@ void sortAndPrune(Graph& graph) {
   for (const ValueId output : graph.main.outputs) isRead[output] = true;
   forEachNode(graph.main.nodes, [&](Node& node) { dropOptionalOutputs(node, isRead); });
   for (size_t value = 0; value < isRead.size(); ++value) {
-    if (!isRead[value]) graph.values[value].constant = {};
+    if (!isRead[value] && !graph.values[value].isShortConstant()) graph.values[value].constant = {};
   }
 }
 

@@ -21,7 +21,8 @@ Patterns patternsOf(const std::vector<CreatorHandle>& operators) {
   for (const CreatorHandle& creator : operators) {
     const bool isNewest = creator == newestCreator(operators, creator->nameSpace, creator->name);
     if (!isNewest || !seen.insert(creator->abi->op).second) continue;
-    for (Pattern& pattern : Pattern::declaredBy(creator)) patterns[pattern.last().op_type()].push_back(std::move(pattern));
+    for (Pattern& pattern : Pattern::declaredBy(creator))
+      patterns[pattern.last().op_type()].push_back(std::move(pattern));
   }
   return patterns;
 }
@@ -29,8 +30,14 @@ Patterns patternsOf(const std::vector<CreatorHandle>& operators) {
 class Replacer {
  public:
   Replacer(Graph& graph, Body& body, Matcher& matcher, BuildTarget& target)
-      : graph_(graph), nodes_(body.nodes), index_{graph, body.nodes}, matcher_(matcher), target_(target), isGone_(nodes_.size()) {
-    for (size_t i = 0; i < nodes_.size(); ++i) forEachRead(nodes_[i], [&](ValueId value) { readers_[value].push_back(i); });
+      : graph_(graph),
+        nodes_(body.nodes),
+        index_{graph, body.nodes},
+        matcher_(matcher),
+        target_(target),
+        isGone_(nodes_.size()) {
+    for (size_t i = 0; i < nodes_.size(); ++i)
+      forEachRead(nodes_[i], [&](ValueId value) { readers_[value].push_back(i); });
     for (const ValueId output : body.outputs) readers_[output].push_back(nodes_.size());
   }
 
@@ -55,6 +62,11 @@ class Replacer {
   using Group = std::set<size_t>;
 
   bool replace(size_t last, const Pattern& pattern, const Occurrence& found) {
+    // What only a folded node read may be gone.
+    const auto isThere = [&](ValueId input) {
+      return input < 0 || graph_.values[input].constant || readers_.contains(input);
+    };
+    if (!std::ranges::all_of(found.inputs, isThere) || std::ranges::count(found.nodes, last) == 0) return false;
     const Creator& creator = *pattern.creator();
     Node node{nodes_[last].name, creator.nameSpace, creator.name, found.inputs, nodes_[last].outputs};
     matcher_.match(graph_, node, pattern.creator(), found.fields);
@@ -121,7 +133,8 @@ class Replacer {
     Sizes& sizes = *graph_.sizes;
     std::vector<int32_t> formulas = plan.outputs[0].dims;
     for (const format::RequirementT& requirement : plan.requirements) formulas.push_back(requirement.condition);
-    std::vector<Size> conditions = sizes.substitute(plan, formulas, [&](const Formula& leaf) { return graph_.sizeFor(node, leaf); });
+    std::vector<Size> conditions =
+        sizes.substitute(plan, formulas, [&](const Formula& leaf) { return graph_.sizeFor(node, leaf); });
     for (size_t axis = 0; axis < wanted->size(); ++axis)
       conditions[axis] = sizes.apply(FERRULE_EXPR_EQUAL, conditions[axis], (*wanted)[axis]);
     if (std::ranges::any_of(conditions, [&](Size each) { return sizes.valueOf(each) == 0; })) return false;

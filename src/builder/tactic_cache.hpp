@@ -7,7 +7,8 @@
 
 namespace ferrule::detail {
 
-/// Which tactic was the fastest for each timing key, in this build and in earlier ones. A folder that cannot be used only costs time.
+/// Which tactic was the fastest for each timing key, in this build and in earlier ones. A folder that cannot be used
+/// only costs time.
 class TacticCache {
  public:
   /// Uses $FERRULE_CACHE, which may be empty for none; without it, `ferrule` in the user's cache folder.

@@ -88,8 +88,10 @@ bool canBeTimed(const Graph& graph, const Node& node) {
 
 Seconds timeTactic(const Graph& graph, const Node& node, size_t tactic, transport::Device& device, int threads) {
   const Match& match = node.match;
-  const auto instance = std::make_shared<Instance>(match.instance->creator(), match.instance->fields(), graph.constantsOf(node));
-  const auto op = std::make_shared<BoundOperator>(node.label(), instance, match.signature, match.plan().tactics[tactic].name, device);
+  const auto instance =
+      std::make_shared<Instance>(match.instance->creator(), match.instance->fields(), graph.constantsOf(node));
+  const auto op = std::make_shared<BoundOperator>(node.label(), instance, match.signature,
+                                                  match.plan().tactics[tactic].name, device);
   instance->prepare(op->plan(), device.info().device);
   const FerruleThreads pool = transport::hostDevice().threads(threads);
   NodeFormulas formulas(op->plan(), device.info().device);

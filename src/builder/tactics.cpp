@@ -37,22 +37,36 @@ class TacticChooser {
     const Side& side = target_.side(node.site == Site::kDevice);
     std::vector<PlanValues> known;
     for (const Case assumed : {Case::kAny, Case::kMost, Case::kTypical}) {
-      if (alwaysRuns && !node.match.isRankGuessed) checkShapes(node, known.emplace_back(graph_.evaluate(node, assumed)), assumed);
+      if (!alwaysRuns || node.match.isRankGuessed) break;
+      PlanValues values = graph_.evaluate(node, assumed);
+      // A model need not take every shape within the caller's ranges.
+      if (assumed != Case::kAny && !takes(values)) continue;
+      checkShapes(node, values);
+      known.push_back(std::move(values));
     }
     const std::vector<size_t> eligible = withinLimits(*node.match.definition, known, side);
-    const bool isTimed = isWorthTiming && !node.isEarly && eligible.size() > 1 && side.device() != nullptr && canBeTimed(graph_, node);
+    const bool isTimed =
+        isWorthTiming && !node.isEarly && eligible.size() > 1 && side.device() != nullptr && canBeTimed(graph_, node);
     node.tactic = isTimed ? fastestOf(node, eligible, *side.device()) : eligible[0];
   } catch (...) {
     rethrowWith(ErrorCode::kPlugin, node.label());
   }
 
-  void checkShapes(const Node& node, const PlanValues& values, Case assumed) const {
+  static bool takes(const PlanValues& values) try {
+    for (size_t i = 0; i < values.plan().outputs.size(); ++i) values.outputShape(i);
+    return values.brokenRequirement() == nullptr;
+  } catch (const Error&) {
+    return false;
+  }
+
+  void checkShapes(const Node& node, const PlanValues& values) const {
     if (const std::string* broken = values.brokenRequirement())
-      fail(ErrorCode::kInvalidModel, "{}{}", *broken, describeInputShapes(graph_, node, assumed));
+      fail(ErrorCode::kInvalidModel, "{}{}", *broken, describeInputShapes(graph_, node));
     for (size_t i = 0; i < values.plan().outputs.size(); ++i) values.outputShape(i);
   }
 
-  static std::vector<size_t> withinLimits(const PlanWithCode& definition, const std::vector<PlanValues>& known, const Side& side) {
+  static std::vector<size_t> withinLimits(const PlanWithCode& definition, const std::vector<PlanValues>& known,
+                                          const Side& side) {
     std::vector<size_t> eligible;
     std::exception_ptr firstFailure;
     for (const size_t tactic : definition.tacticsFor(side.machine())) {
@@ -84,7 +98,8 @@ class TacticChooser {
     for (const size_t tactic : eligible) {
       try {
         const Seconds took = timeTactic(graph_, node, tactic, device, threads_);
-        log(LogLevel::kInfo, fmt::format("{}: tactic {} takes {:.1f} us", node.label(), tactics[tactic].name, took.count() * 1e6));
+        log(LogLevel::kInfo,
+            fmt::format("{}: tactic {} takes {:.1f} us", node.label(), tactics[tactic].name, took.count() * 1e6));
         if (took < best * kMargin) std::tie(fastest, best) = std::pair(tactic, took);
       } catch (const Error& error) {
         log(LogLevel::kInfo, fmt::format("tactic {} fails on made-up inputs: {}", tactics[tactic].name, error.what()));
@@ -93,7 +108,8 @@ class TacticChooser {
       }
     }
     // Nothing would tell a later build that a program's own functions have changed.
-    const bool isInProgram = node.match.instance->creator()->library.empty() && std::ranges::any_of(tactics, &format::TacticT::native);
+    const bool isInProgram =
+        node.match.instance->creator()->library.empty() && std::ranges::any_of(tactics, &format::TacticT::native);
     cache_.remember(key, tactics[fastest].name, !isInProgram);
     return fastest;
   }
@@ -109,7 +125,8 @@ class TacticChooser {
 
 void chooseTactics(Graph& graph, BuildTarget& target, int threads, Progress& progress) {
   size_t count = 0;
-  forEachNode(graph.main.nodes, [&](const Node& node) { count += node.kind == Node::Kind::kRegion ? node.inner.size() : 0; });
+  forEachNode(graph.main.nodes,
+              [&](const Node& node) { count += node.kind == Node::Kind::kRegion ? node.inner.size() : 0; });
   progress.begin("choosing tactics for " + target.main().name(), count);
   TacticChooser(graph, target, threads, progress).choose(graph.main.nodes, true);
 }

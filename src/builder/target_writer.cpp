@@ -20,7 +20,9 @@ class TargetWriter {
       : graph_(graph), engine_(engine), built_(target), target_(target.describe()) {}
 
   std::unique_ptr<format::TargetT> write(const CreatorHandle& delegate, bool asWritten) {
-    const auto addStep = [&]() -> format::StepT& { return *target_->steps.emplace_back(std::make_unique<format::StepT>()); };
+    const auto addStep = [&]() -> format::StepT& {
+      return *target_->steps.emplace_back(std::make_unique<format::StepT>());
+    };
     for (const Node& group : graph_.main.nodes) {
       if (group.kind == Node::Kind::kPart) {
         format::PartT& part = *(addStep().part = writePart(group));
@@ -88,7 +90,8 @@ class TargetWriter {
     stored->outputs.resize(plan.outputs.size(), -1);
     for (size_t i = 0; i < plan.outputs.size(); ++i) {
       if (stored->outputs[i] >= 0) continue;
-      stored->outputs[i] = engine_.unusedValue(fmt::format("{}/{}/unused{}", node.name, plan.outputs[i].name, i), plan.outputs[i].type);
+      stored->outputs[i] =
+          engine_.unusedValue(fmt::format("{}/{}/unused{}", node.name, plan.outputs[i].name, i), plan.outputs[i].type);
     }
     return stored;
   } catch (...) {
@@ -114,7 +117,8 @@ class TargetWriter {
     // Without the device, the same kernels for the CPU tell whether the launches fit them.
     const FerruleModule* module = definition.code[node.tactic].module;
     if (sideOf(node).device() == nullptr && module != nullptr && module->functions != nullptr && tactic.scheme.empty())
-      checkLaunches(definition.plan, tactic, *transport::hostDevice().module({.functions = module->functions}), module->name);
+      checkLaunches(definition.plan, tactic, *transport::hostDevice().module({.functions = module->functions}),
+                    module->name);
     return entry->second;
   }
 

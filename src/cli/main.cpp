@@ -124,7 +124,8 @@ int runCommand(int argc, char** argv) {
   building.add_flag("--embed-plugins", build.options.embedPlugins, "Put the plugin libraries into the engine");
   building.add_flag_callback(
       "--no-fallback", [&] { build.options.fallback = false; }, "Fail on a node that no operator takes");
-  building.add_flag_callback("--no-optimize", [&] { build.options.optimize = false; }, "Build the model as it is written, to find a fault");
+  building.add_flag_callback(
+      "--no-optimize", [&] { build.options.optimize = false; }, "Build the model as it is written, to find a fault");
 
   cli::RunCommand run;
   CLI::App& running = addCommand("run", "Run an engine or an ONNX model", [&] { cli::run(run, asJson); });

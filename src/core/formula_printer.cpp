@@ -15,8 +15,22 @@ struct Spelling {
 };
 
 /// From FERRULE_EXPR_ADD on.
-constexpr auto kSpellings = std::to_array<Spelling>({{" + ", 2}, {" - ", 2}, {" * ", 3}, {" / ", 3}, {"ceilDiv", 0}, {" % ", 3},
- {"min", 0}, {"max", 0}, {" == ", 1}, {" < ", 1}, {"select", 0}, {"floatAdd", 0}, {"floatMultiply", 0}, {"floatDivide", 0}, {"toFloat", 0}, {"toInteger", 0}});
+constexpr auto kSpellings = std::to_array<Spelling>({{" + ", 2},
+                                                     {" - ", 2},
+                                                     {" * ", 3},
+                                                     {" / ", 3},
+                                                     {"ceilDiv", 0},
+                                                     {" % ", 3},
+                                                     {"min", 0},
+                                                     {"max", 0},
+                                                     {" == ", 1},
+                                                     {" < ", 1},
+                                                     {"select", 0},
+                                                     {"floatAdd", 0},
+                                                     {"floatMultiply", 0},
+                                                     {"floatDivide", 0},
+                                                     {"toFloat", 0},
+                                                     {"toInteger", 0}});
 
 class FormulaPrinter {
  public:

@@ -19,7 +19,8 @@ constexpr size_t kOnStack = 32;
 }  // namespace
 
 Signature signatureOf(const Plan& plan) {
-  Signature signature{{}, static_cast<size_t>(std::max(plan.output_count, 0)),
+  Signature signature{{},
+                      static_cast<size_t>(std::max(plan.output_count, 0)),
                       plan.channels_last ? TensorLayout::kChannelsLast : TensorLayout::kPlanar};
   signature.inputs.reserve(plan.inputs.size());
   for (const auto& input : plan.inputs)
@@ -124,7 +125,8 @@ std::vector<size_t> Instance::prepare(const Plan& plan, DLDevice device) {
   std::vector<int32_t> flags(preparesTactic() ? views.size() : 0);
   FerruleStatus status = nullptr;
   if (preparesTactic()) {
-    const FerrulePreparation preparation{views.data(), views.size(), plan.tactics[0].name.c_str(), device, flags.data()};
+    const FerrulePreparation preparation{views.data(), views.size(), plan.tactics[0].name.c_str(), device,
+                                         flags.data()};
     status = op.prepareTactic(self_, &preparation);
   } else if (op.prepare != nullptr) {
     status = op.prepare(self_, views.data(), views.size());
@@ -135,12 +137,14 @@ std::vector<size_t> Instance::prepare(const Plan& plan, DLDevice device) {
   for (size_t i = 0; i < flags.size(); ++i) {
     if (flags[i] != 0 && views[i].ndim >= 0) released.push_back(i);
   }
-  if (!released.empty() && op.restore == nullptr) fail(ErrorCode::kPlugin, "it releases a constant that it cannot restore");
+  if (!released.empty() && op.restore == nullptr)
+    fail(ErrorCode::kPlugin, "it releases a constant that it cannot restore");
   return released;
 }
 
 void Instance::restore(size_t input, void* bytes) const {
-  if (const FerruleStatus status = creator_->abi->op->restore(self_, input, bytes)) fail(ErrorCode::kPlugin, "{}", status);
+  if (const FerruleStatus status = creator_->abi->op->restore(self_, input, bytes))
+    fail(ErrorCode::kPlugin, "{}", status);
 }
 
 }  // namespace ferrule::detail

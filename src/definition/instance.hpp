@@ -1,8 +1,8 @@
 #pragma once
 
+#include <ferrule/device.hpp>
 #include <ferrule/layout.hpp>
 #include <ferrule/operator.hpp>
-#include <ferrule/device.hpp>
 #include <ferrule/registry.hpp>
 
 #include <memory>
@@ -10,8 +10,8 @@
 #include <span>
 #include <vector>
 
-#include "format/format.hpp"
 #include "definition/machine.hpp"
+#include "format/format.hpp"
 #include "registry/resources.hpp"
 
 namespace ferrule::detail {
@@ -54,8 +54,8 @@ struct FERRULE_API PlanWithCode {
 
   Plan plan;
   std::vector<Code> code;
-  std::vector<std::string> uris;  ///< Its creator's.
-  bool rankGuessed = false;  ///< Or a list's length.
+  std::vector<std::string> uris;            ///< Its creator's.
+  bool rankGuessed = false;                 ///< Or a list's length.
   std::optional<int32_t> layoutPreference;  ///< Of an operator that has both layouts.
 };
 
@@ -78,8 +78,7 @@ class FERRULE_API Instance {
   /// Throws where the operator refuses these inputs. Thread-safe.
   PlanWithCode define(const Signature& signature) const;
   /// The same in the memory of `recorder`, and not yet validated.
-  PlanWithCode& define(const Signature& signature, PlanRecorder& recorder,
-                     std::string_view onlyTactic = {}) const;
+  PlanWithCode& define(const Signature& signature, PlanRecorder& recorder, std::string_view onlyTactic = {}) const;
 
   /// Whether it prepares for one tactic and device, so that another needs an instance of its own.
   bool preparesTactic() const;

@@ -132,8 +132,7 @@ PlanRecorder::PlanRecorder() : FerruleDefinition{} {
   };
 }
 
-void PlanRecorder::begin(const Signature& signature, std::span<const Tensor> constants,
-                              std::string_view onlyTactic) {
+void PlanRecorder::begin(const Signature& signature, std::span<const Tensor> constants, std::string_view onlyTactic) {
   onlyTactic_ = onlyTactic;
   signature_ = signature.inputs;
   while (!signature_.empty() && !signature_.back().present) signature_ = signature_.first(signature_.size() - 1);
@@ -244,7 +243,8 @@ format::PlanInputT& PlanRecorder::declaredInput(int32_t index) {
 Expr PlanRecorder::elementOf(int32_t list, int64_t index) {
   const format::PlanInputT& declared = declaredInput(list);
   if (index < 0 || index >= declared.length) fail(ErrorCode::kPlugin, "input {} has no element {}", list, index);
-  if (list >= std::ssize(constants_) || constants_[list].ndim < 0) return exprs_.element(list, static_cast<int32_t>(index));
+  if (list >= std::ssize(constants_) || constants_[list].ndim < 0)
+    return exprs_.element(list, static_cast<int32_t>(index));
   return hostValueOf(constants_[list].data, fromDLPack(constants_[list].dtype), index, declared);
 }
 
@@ -256,7 +256,8 @@ void PlanRecorder::addTraits(const FerruleOutputTraits& traits, const FerruleExp
   declared.channels_last = traits.layout == FERRULE_LAYOUT_CHANNELS_LAST;
   declared.strided = traits.isStrided != 0;
   declared.overwrites = traits.overwrites;
-  for (int32_t axis = 0; axis < std::ssize(declared.dims); ++axis) strides[axis] = exprs_.outputStride(index, axis).node();
+  for (int32_t axis = 0; axis < std::ssize(declared.dims); ++axis)
+    strides[axis] = exprs_.outputStride(index, axis).node();
   if (traits.viewed == nullptr) return;
   declared.viewed = traits.viewed->index;
   declared.view_offset = idOf(traits.viewOffset, "a view's offset");
@@ -304,8 +305,7 @@ void PlanRecorder::addTactic(const FerruleTactic& spec) {
   }
 }
 
-void PlanRecorder::addLaunch(const char* kernel, const FerruleLaunchParams& params,
-                                  std::span<const FerruleArg> args) {
+void PlanRecorder::addLaunch(const char* kernel, const FerruleLaunchParams& params, std::span<const FerruleArg> args) {
   if (result_.code.empty() || result_.code.back().module == nullptr) {
     fail(ErrorCode::kPlugin, "the launch of kernel {} follows no tactic with a module", kernel);
   }

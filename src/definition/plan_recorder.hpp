@@ -20,8 +20,7 @@ class PlanRecorder : public FerruleDefinition {
   PlanRecorder();
 
   /// With `onlyTactic`, the launches of the other tactics are left out.
-  void begin(const Signature& signature, std::span<const Tensor> constants,
-             std::string_view onlyTactic = {});
+  void begin(const Signature& signature, std::span<const Tensor> constants, std::string_view onlyTactic = {});
 
   /// Throws the first error of any declaration, else `status`. The result lasts until the next `begin`, and has not
   /// been validated.

@@ -16,7 +16,8 @@ namespace {
 
 class Binder {
  public:
-  Binder(const EngineFile& file, const TargetChoice& choice, const PluginRegistry& registry, const LoadOptions& options, Weights* weights)
+  Binder(const EngineFile& file, const TargetChoice& choice, const PluginRegistry& registry, const LoadOptions& options,
+         Weights* weights)
       : file_(file),
         target_(*choice.target),
         device_(*choice.device),
@@ -50,7 +51,8 @@ class Binder {
     return part.on_device || std::ranges::any_of(part.guests, [](const auto& guest) { return usesDevice(*guest); });
   }
 
-  std::unique_ptr<Program> makeProgram(Dataflow flow, std::vector<Program::Work> work, transport::Device& device) const {
+  std::unique_ptr<Program> makeProgram(Dataflow flow, std::vector<Program::Work> work,
+                                       transport::Device& device) const {
     for (size_t i = 0; i < work.size(); ++i) {
       if (work[i].op) flow.steps[i].plan = &work[i].op->plan();
     }
@@ -155,7 +157,7 @@ class Binder {
                            .alone = target_.steps.size() == 1 ? 1 : 0,
                            .runtime = runtime.empty() ? nullptr : runtime.c_str(),
                            .device = kHost,
- .asWritten = stored.as_written ? 1 : 0};
+                           .asWritten = stored.as_written ? 1 : 0};
     return std::make_shared<BoundDelegate>(
         requireCreator(registry_, file_, *stored.delegate, CreatorKind::kDelegate, "a part of the model"), part,
         std::move(guests), file_.bytes().owner, stored.on_device ? device_ : transport::hostDevice());
@@ -166,7 +168,7 @@ class Binder {
   transport::Device& device_;
   const PluginRegistry& registry_;
   const LoadOptions& options_;
-  Weights* weights_;  ///< Null to keep every constant.
+  Weights* weights_;                                         ///< Null to keep every constant.
   std::vector<CreatorHandle> creators_;                      ///< By plugin.
   std::vector<std::optional<transport::KernelCode>> codes_;  ///< By module.
   std::array<std::optional<BindingCache>, 2> caches_;        ///< Of the host and the device.
@@ -183,7 +185,8 @@ void checkTarget(const EngineFile& file, const format::TargetT& target, const Pl
                  const RuntimeOptions& runtime) {
   const auto device = findDeviceFor(target);
   const LoadOptions options{runtime};
-  Binder binder(file, {&target, device ? device : transport::hostDevice().shared_from_this()}, registry, options, nullptr);
+  Binder binder(file, {&target, device ? device : transport::hostDevice().shared_from_this()}, registry, options,
+                nullptr);
   if (!device) return binder.bindPartsAlone();
   binder.bind();
 }

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "binding/schedule.hpp"
 #include "core/fail.hpp"
 #include "format/engine_file.hpp"
 #include "format/plan.hpp"
-#include "binding/schedule.hpp"
 
 namespace ferrule {
 namespace {
@@ -47,8 +47,8 @@ StepInfo describeStep(const format::StepT& step, const format::TargetT& target) 
             {}};
   StepInfo info{"delegate", step.part->on_device ? target.device : "cpu://", step.part->delegate->name, {}, {}};
   for (const auto& guest : step.part->guests) {
- for (const auto& node : guest->nodes) info.nodes.push_back(describeNode(*node, target));
- }
+    for (const auto& node : guest->nodes) info.nodes.push_back(describeNode(*node, target));
+  }
   for (const format::OpCountT& count : step.part->op_counts) info.delegatedOps[count.op] = count.count;
   return info;
 }
@@ -87,11 +87,8 @@ TargetInfo describeTarget(const EngineFile& file, const format::TargetT& target)
   const Schedule schedule = detail::makeSchedule(flow, {target.unified_memory});
   const auto side = [&](bool onDevice) { return onDevice ? target.device : "cpu://"; };
   const auto addCopy = [&](const Schedule::Register& place, bool toDevice) {
-    info.steps.push_back({target.unified_memory ? "share" : "copy",
-                          side(toDevice),
-                          std::string(flow.values[place.value].name),
-                          {},
-                          {}});
+    info.steps.push_back(
+        {target.unified_memory ? "share" : "copy", side(toDevice), std::string(flow.values[place.value].name), {}, {}});
   };
   for (const Schedule::Instruction& instruction : schedule.instructions) {
     if (instruction.kind == Schedule::Instruction::Kind::kRegion) {

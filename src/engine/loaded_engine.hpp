@@ -8,13 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "binding/program.hpp"
 #include "binding/registries.hpp"
+#include "binding/target_choice.hpp"
 #include "core/pool.hpp"
 #include "engine/weights.hpp"
-#include "format/engine_file.hpp"
-#include "binding/program.hpp"
 #include "execution/runner.hpp"
-#include "binding/target_choice.hpp"
+#include "format/engine_file.hpp"
 
 namespace ferrule::detail {
 

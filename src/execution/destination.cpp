@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
 #include "binding/program.hpp"
+#include "core/fail.hpp"
 #include "transport/layout.hpp"
 #include "transport/transfer.hpp"
 

@@ -38,7 +38,8 @@ NodeFormulas::NodeFormulas(const Plan& plan, DLDevice device) : values_(plan), a
       if (input.rank == 1) setExtents(operand, {input.length}, {1});
     }
   }
-  for (const format::PlanOutputT& output : plan.outputs) add(output.type, static_cast<int32_t>(output.dims.size()), device);
+  for (const format::PlanOutputT& output : plan.outputs)
+    add(output.type, static_cast<int32_t>(output.dims.size()), device);
 }
 
 bool NodeFormulas::fits(size_t input, const Shape& shape) const {

@@ -92,7 +92,8 @@ void NodeState::setArguments(LaunchState& state, const format::LaunchT& launch, 
     const format::Arg& arg = launch.args[k];
     auto& bits = state.args[k].bits;
     if (arg.kind() == FERRULE_ARG_INT64) bits = values.get(arg.index(), "a kernel's argument");
-    if (arg.kind() == FERRULE_ARG_INT32) bits = values.get(arg.index(), "a kernel's int argument", INT32_MIN, INT32_MAX);
+    if (arg.kind() == FERRULE_ARG_INT32)
+      bits = values.get(arg.index(), "a kernel's int argument", INT32_MIN, INT32_MAX);
     if (arg.kind() != FERRULE_ARG_INPUT || state.args[k].isMemory) continue;
     bits = 0;
     if (const void* scalar = call_.inputs[arg.index()].data) std::memcpy(&bits, scalar, state.args[k].size);

@@ -105,7 +105,8 @@ void Region::addUse(DLTensor& operand, int32_t tensor) {
     const int64_t bytes = spanOf(place.shape, place.strides) * static_cast<int64_t>(sizeOf(port.type));
     arenaUses_.push_back({&operand, root.start + place.offset, std::min(bytes, root.bytes - place.offset)});
   } else {
-    bases_[port.input >= 0 ? port.input : graph_.inputs.size() + port.output].uses.push_back({&operand, place.offset, 0});
+    bases_[port.input >= 0 ? port.input : graph_.inputs.size() + port.output].uses.push_back(
+        {&operand, place.offset, 0});
   }
 }
 

@@ -40,6 +40,7 @@ void RegionLayout::layOut(int32_t workers, Operators& operators) {
     for (node = 0; node < nodes_.size(); ++node) findShapes(node, operators);
     findLifetimes();
     for (node = nodes_.size(); node-- > 0;) {
+      if (nodes_[node].runs) placeSource(node);
       if (nodes_[node].runs) placeParts(node);
     }
     for (node = 0; node < nodes_.size(); ++node) {
@@ -60,7 +61,8 @@ void RegionLayout::readInputs(size_t node, Operators& operators) {
   if (!fits) {
     Signature signature = signatureOf(formulas.plan());
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i] >= 0) signature.inputs[i] = kindOf(Tensor(nullptr, graph_.tensors[inputs[i]].type, places_[inputs[i]].shape));
+      if (inputs[i] >= 0)
+        signature.inputs[i] = kindOf(Tensor(nullptr, graph_.tensors[inputs[i]].type, places_[inputs[i]].shape));
     }
     formulas = operators.refit(node, signature);
   }

@@ -95,7 +95,9 @@ class FERRULE_API RegionLayout {
   void placeInArena();
 
   // In region_sharing.cpp: the ways in which tensors come to share memory.
+  bool canMove(int32_t tensor) const;
   void placeParts(size_t node);
+  void placeSource(size_t node);
   bool placeViews(size_t node);
   bool canView(size_t node, size_t output) const;
   void placeOver(size_t node, size_t output);

@@ -7,8 +7,8 @@
 
 #include <utility>
 
-#include "core/fail.hpp"
 #include "binding/bound_delegate.hpp"
+#include "core/fail.hpp"
 #include "transport/layout.hpp"
 #include "transport/transfer.hpp"
 

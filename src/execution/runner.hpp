@@ -11,9 +11,9 @@
 #include <span>
 #include <vector>
 
+#include "binding/program.hpp"
 #include "execution/destination.hpp"
 #include "execution/region.hpp"
-#include "binding/program.hpp"
 #include "execution/transfers.hpp"
 
 namespace ferrule::detail {
@@ -49,8 +49,8 @@ class FERRULE_API Runner {
 
   struct Register {
     const Tensor* tensor = nullptr;  ///< `own`, a constant, or a tensor of the caller's.
-    const Region* sizer = nullptr;  ///< The region that has yet to tell its data-dependent size,
-    size_t sizersOutput = 0;  ///< and which of that's outputs it is.
+    const Region* sizer = nullptr;   ///< The region that has yet to tell its data-dependent size,
+    size_t sizersOutput = 0;         ///< and which of that's outputs it is.
     bool isDelivered = false;
     bool isView = false;             ///< Whether `own` is another side's memory, until the run ends.
     const Tensor* placed = nullptr;  ///< The output's memory, where it has been asked for.

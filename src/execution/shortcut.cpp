@@ -82,8 +82,9 @@ void Shortcut::learn(const Program& program, std::span<const Tensor> inputs, std
       operand.axes[axis] = {given.shape()[axis], given.strides()[axis]};
     operand.bytes = given.byteSize();
     operand.misalignment = sizeOf(given.type()) - 1;
-    operand.view =
-        !given || isScalar(i) ? nullptr : &region_->operandsOf(0)[i < inputs.size() ? i : i - inputs.size() + declared.size()];
+    operand.view = !given || isScalar(i)
+                       ? nullptr
+                       : &region_->operandsOf(0)[i < inputs.size() ? i : i - inputs.size() + declared.size()];
     if (!given || !isScalar(i)) continue;
     hasScalars_ = true;
     std::memcpy(&operand.scalar, given.data(), operand.bytes);

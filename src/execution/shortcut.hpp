@@ -13,8 +13,8 @@
 #include <span>
 #include <vector>
 
-#include "execution/region.hpp"
 #include "binding/program.hpp"
+#include "execution/region.hpp"
 
 namespace ferrule::detail {
 
@@ -43,10 +43,10 @@ class Shortcut {
     }
     if ((moved != 0 || !isPlaced_) && !place(inputs, outputs)) return false;
     if (isPlainCall_) {
- node_->callOnHost();
- } else {
- call();
- }
+      node_->callOnHost();
+    } else {
+      call();
+    }
     return true;
   }
 

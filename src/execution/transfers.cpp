@@ -11,9 +11,7 @@
 namespace ferrule::detail {
 namespace {
 
-void raiseFaultOf(NodeState& node) try {
-  node.raiseFault();
-} catch (...) {
+void raiseFaultOf(NodeState& node) try { node.raiseFault(); } catch (...) {
   rethrowWith(ErrorCode::kPlugin, node.op().label());
 }
 

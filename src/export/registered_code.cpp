@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "core/fail.hpp"
 #include "binding/bound_operator.hpp"
 #include "binding/plugin_lookup.hpp"
+#include "core/fail.hpp"
 
 namespace ferrule::detail {
 

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "binding/bound_operator.hpp"
 #include "builder/proto.hpp"
 #include "core/fail.hpp"
 #include "execution/region_layout.hpp"
-#include "binding/bound_operator.hpp"
 #include "format/plan.hpp"
 
 namespace ferrule::detail {
@@ -175,7 +175,8 @@ class Planner final : private RegionLayout::Operators {
     StaticPlan::Step& step = plan_.steps.emplace_back(StaticPlan::Step{labelOf(node), {}, {}, planOf(node).faults});
     for (size_t i = 0; i < wiring.outputs.size(); ++i) {
       if (const int32_t input = layout_->copiedInto(index, i); input >= 0)
-        step.copies.push_back({placeOf(wiring.outputs[i]), placeOf(wiring.inputs[input]), layout_->place(wiring.outputs[i]).bytes});
+        step.copies.push_back(
+            {placeOf(wiring.outputs[i]), placeOf(wiring.inputs[input]), layout_->place(wiring.outputs[i]).bytes});
     }
     const int64_t arenaEnd = aligned(layout_->arenaBytes());
     for (const format::LaunchT& declared : planOf(node).tactics[0].launches) {

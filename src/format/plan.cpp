@@ -24,7 +24,8 @@ void expect(bool holds, const char* what) {
 
 bool readsWhatExists(const Plan& plan, const Formula& formula) {
   if (formula.op == FERRULE_EXPR_SIZE) return static_cast<uint64_t>(formula.value) < plan.sizes.size();
-  if (operandCount(formula.op) > 0 || formula.op == FERRULE_EXPR_CONSTANT || formula.op == FERRULE_EXPR_WORKERS) return true;
+  if (operandCount(formula.op) > 0 || formula.op == FERRULE_EXPR_CONSTANT || formula.op == FERRULE_EXPR_WORKERS)
+    return true;
   if (formula.op == FERRULE_EXPR_OUTPUT_STRIDE)
     return inRange(formula.a, plan.outputs) && inRange(formula.b, plan.outputs[formula.a].dims);
   if (!inRange(formula.a, plan.inputs) || plan.inputs[formula.a].type == 0) return false;
@@ -66,9 +67,8 @@ void validateOutputs(const Plan& plan) {
   std::vector<bool> readsSize(plan.sizes.empty() ? 0 : plan.formulas.size());
   for (size_t id = 0; id < readsSize.size(); ++id) {
     const Formula& formula = plan.formulas[id];
-    const bool inherits =
-        operandCount(formula.op) > 1 &&
-        (readsSize[formula.a] || readsSize[formula.b] || (formula.op == FERRULE_EXPR_SELECT && readsSize[formula.c]));
+    const bool inherits = operandCount(formula.op) > 1 && (readsSize[formula.a] || readsSize[formula.b] ||
+                                                           (formula.op == FERRULE_EXPR_SELECT && readsSize[formula.c]));
     readsSize[id] = formula.op == FERRULE_EXPR_SIZE || inherits;
   }
   expect(!plan.outputs.empty(), "it has no output");
@@ -83,7 +83,8 @@ void validateOutputs(const Plan& plan) {
     validateTraits(plan, output);
     if (output.alias == -1) continue;
     expect(inRange(output.alias, plan.inputs) && plan.inputs[output.alias].type == output.type &&
-               isTensor(plan.inputs[output.alias]) && plan.inputs[output.alias].strided_axes == 0 && !plan.inputs[output.alias].channels_last,
+               isTensor(plan.inputs[output.alias]) && plan.inputs[output.alias].strided_axes == 0 &&
+               !plan.inputs[output.alias].channels_last,
            "an output must alias a dense input of its own type");
   }
 }
@@ -215,9 +216,10 @@ transport::LaunchGeometry PlanValues::geometry(const format::LaunchT& launch,
     threads *= std::max<int64_t>(block, 1);
   }
   if (threads > limits.threadsPerBlock) {
-    throw LimitError(ErrorCode::kInvalidArgument, fmt::format("the block = ({}) * ({}) * ({}) is {} threads, and the limit is {}",
-         formulaText(*plan_, launch.params[3]), formulaText(*plan_, launch.params[4]),
-         formulaText(*plan_, launch.params[5]), threads, limits.threadsPerBlock));
+    throw LimitError(ErrorCode::kInvalidArgument,
+                     fmt::format("the block = ({}) * ({}) * ({}) is {} threads, and the limit is {}",
+                                 formulaText(*plan_, launch.params[3]), formulaText(*plan_, launch.params[4]),
+                                 formulaText(*plan_, launch.params[5]), threads, limits.threadsPerBlock));
   }
   result.sharedMem = get(launch.params[6], "shared memory", 0, limits.sharedMem);
   return result;

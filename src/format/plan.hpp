@@ -16,8 +16,8 @@ void validate(const Plan& plan);
 
 FERRULE_API std::string formulaText(const Plan& plan, int32_t formula);
 
-/// Element `index` of a dense tensor of `type` on the host, as the formulas of a scalar or a list see it: an integer, or
-/// a float's bits.
+/// Element `index` of a dense tensor of `type` on the host, as the formulas of a scalar or a list see it: an integer,
+/// or a float's bits.
 FERRULE_API int64_t hostValueOf(const void* data, DataType type, int64_t index, const format::PlanInputT& declared);
 
 /// The sizes of a launch's arguments, with the floats filled in.

@@ -87,7 +87,8 @@ class Guest : public FerruleGuest {
 
 }  // namespace
 
-std::shared_ptr<const FerruleGuest> makeGuest(std::string type, std::unique_ptr<const Program> program, DLDevice device) {
+std::shared_ptr<const FerruleGuest> makeGuest(std::string type, std::unique_ptr<const Program> program,
+                                              DLDevice device) {
   return std::make_shared<Guest>(std::move(type), std::move(program), device);
 }
 

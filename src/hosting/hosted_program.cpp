@@ -38,7 +38,8 @@ class HostDestination final : public Destination {
 /// One call at a time.
 class HostedProgram::Caller {
  public:
-  explicit Caller(const Program& program) : program_(program), runner_(program), outputs_(program.flow.outputs.size()) {}
+  explicit Caller(const Program& program)
+      : program_(program), runner_(program), outputs_(program.flow.outputs.size()) {}
 
   void run(std::span<const Tensor> inputs, HostCall& host) {
     HostDestination destination(host, program_, outputs_);
@@ -53,7 +54,8 @@ class HostedProgram::Caller {
     run(views_, host);
   }
 
-  bool run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::vector<Tensor>* results, void* stream) {
+  bool run(std::span<const Tensor> inputs, std::span<const Tensor> buffers, std::vector<Tensor>* results,
+           void* stream) {
     std::vector<Tensor>& made = results != nullptr ? *results : outputs_;
     made.resize(outputs_.size());
     withPresent(inputs, [&](auto present) { runner_.run(present, buffers, made, stream); });

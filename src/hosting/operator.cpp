@@ -5,11 +5,11 @@
 #include <list>
 #include <mutex>
 
+#include "binding/registries.hpp"
 #include "core/fail.hpp"
 #include "core/fork.hpp"
-#include "binding/registries.hpp"
-#include "hosting/hosted_program.hpp"
 #include "execution/shortcut.hpp"
+#include "hosting/hosted_program.hpp"
 #include "transport/transfer.hpp"
 
 namespace ferrule {
@@ -146,8 +146,8 @@ void Operator::State::run(std::span<const Tensor> inputs, std::span<const Tensor
   const auto onDevice = std::ranges::find_if_not(inputs, &Tensor::onHost);
   const detail::HostedProgram& program = programFor(inputs, onDevice != inputs.end() ? *onDevice : kOnHost);
   // `results` may be the memory of the other two.
-  const bool canLearn =
-      !buffers.empty() && (results == nullptr || (results->data() != inputs.data() && results->data() != buffers.data()));
+  const bool canLearn = !buffers.empty() &&
+                        (results == nullptr || (results->data() != inputs.data() && results->data() != buffers.data()));
   const bool areFilled = program.run(inputs, buffers, results, stream);
   if (canLearn) shortcut_.learn(program.program(), inputs, buffers, stream);
   if (!areFilled)

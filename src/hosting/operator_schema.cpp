@@ -232,8 +232,9 @@ std::vector<OperatorSchema::TypeRule> typeRulesOf(const std::vector<InputSpec>& 
                                                   std::span<const FerruleOutputType> outputs) {
   std::vector<OperatorSchema::TypeRule> rules{{Types(inputs.size()), {}}};
   for (const FerruleOutputType& output : outputs) {
-    const bool isSound = output.type != 0 ? fromOnnx(output.type) != DataType::kNone
-                                          : static_cast<size_t>(output.like) < inputs.size() && inputs[output.like].types != 0;
+    const bool isSound = output.type != 0
+                             ? fromOnnx(output.type) != DataType::kNone
+                             : static_cast<size_t>(output.like) < inputs.size() && inputs[output.like].types != 0;
     if (!isSound) detail::fail(ErrorCode::kPlugin, "an output in its schema has no type, and follows no tensor");
     if (output.type == 0 && rules[0].inputs[output.like] == DataType::kNone) {
       for (OperatorSchema::TypeRule rule : std::exchange(rules, {})) {
@@ -243,7 +244,8 @@ std::vector<OperatorSchema::TypeRule> typeRulesOf(const std::vector<InputSpec>& 
         }
       }
     }
-    for (auto& rule : rules) rule.outputs.push_back(output.type != 0 ? fromOnnx(output.type) : rule.inputs[output.like]);
+    for (auto& rule : rules)
+      rule.outputs.push_back(output.type != 0 ? fromOnnx(output.type) : rule.inputs[output.like]);
   }
   return rules;
 }
@@ -253,7 +255,8 @@ OperatorSchema readSchema(const CreatorHandle& creator, const Fields& fields, co
   std::ranges::transform(std::span(declared.inputs, declared.inputCount), std::back_inserter(schema.inputs), specOf);
   schema.typeRules = typeRulesOf(schema.inputs, {declared.outputs, declared.outputCount});
   detail::Signature signature;
-  for (const InputSpec& input : schema.inputs) signature.inputs.push_back({!input.optional, DataType::kNone, input.rank});
+  for (const InputSpec& input : schema.inputs)
+    signature.inputs.push_back({!input.optional, DataType::kNone, input.rank});
   try {
     const PlanWithCode definition = detail::Instance(creator, fields).define(signature);
     schema.runsOnCuda = runsOnCuda(*creator, &definition);
@@ -281,7 +284,8 @@ OperatorSchema schemaOf(const CreatorHandle& creator) {
     try {
       const Fields fields = exampleFields(*creator, number);
       const FerruleSchema* declared = creator->abi->abiVersion >= 2 ? creator->abi->op->schema : nullptr;
- OperatorSchema schema = declared != nullptr ? readSchema(creator, fields, *declared) : Probe(creator, fields).run();
+      OperatorSchema schema =
+          declared != nullptr ? readSchema(creator, fields, *declared) : Probe(creator, fields).run();
       schema.exampleFields = fields;
       return schema;
     } catch (const Error& error) {

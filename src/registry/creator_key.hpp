@@ -12,7 +12,8 @@ namespace ferrule::detail {
 struct CreatorKey {
   CreatorKey(std::string_view keyName, std::string_view keyVersion, std::string_view keyNameSpace) noexcept
       : name(keyName), version(keyVersion), nameSpace(keyNameSpace) {
-    for (const std::string_view text : {name, version, nameSpace}) hash = XXH3_64bits_withSeed(text.data(), text.size(), hash);
+    for (const std::string_view text : {name, version, nameSpace})
+      hash = XXH3_64bits_withSeed(text.data(), text.size(), hash);
   }
 
   explicit CreatorKey(const Creator& creator) noexcept : CreatorKey(creator.name, creator.version, creator.nameSpace) {}

@@ -108,18 +108,23 @@ TEST(Abi, MembersKeepTheirPlaces) {
 
 TEST(Abi, MembersOfVersion2KeepTheirPlaces) {
   using Definition = FerruleDefinition;
-  EXPECT_EQ(layoutOf(&Definition::outputCount, &Definition::chooseLayout, &Definition::outputTraits, &Definition::element, &Definition::part),
+  EXPECT_EQ(layoutOf(&Definition::outputCount, &Definition::chooseLayout, &Definition::outputTraits,
+                     &Definition::element, &Definition::part),
             "80+8 88+8 96+8 104+8 112+8");
   using Traits = FerruleOutputTraits;
-  EXPECT_EQ(layoutOf(&Traits::layout, &Traits::isStrided, &Traits::overwrites, &Traits::viewed, &Traits::viewOffset, &Traits::viewStrides, &Traits::viewCondition),
+  EXPECT_EQ(layoutOf(&Traits::layout, &Traits::isStrided, &Traits::overwrites, &Traits::viewed, &Traits::viewOffset,
+                     &Traits::viewStrides, &Traits::viewCondition),
             "0+4 4+4 8+8 16+8 24+8 32+8 40+8");
   using Preparation = FerrulePreparation;
-  EXPECT_EQ(layoutOf(&Preparation::inputs, &Preparation::inputCount, &Preparation::tactic, &Preparation::device, &Preparation::released),
+  EXPECT_EQ(layoutOf(&Preparation::inputs, &Preparation::inputCount, &Preparation::tactic, &Preparation::device,
+                     &Preparation::released),
             "0+8 8+8 16+8 24+8 32+8");
   using Schema = FerruleSchema;
-  EXPECT_EQ(layoutOf(&Schema::inputs, &Schema::inputCount, &Schema::outputs, &Schema::outputCount), "0+8 8+8 16+8 24+8");
+  EXPECT_EQ(layoutOf(&Schema::inputs, &Schema::inputCount, &Schema::outputs, &Schema::outputCount),
+            "0+8 8+8 16+8 24+8");
   EXPECT_EQ(layoutOf(&FerruleOutputType::type, &FerruleOutputType::like), "0+4 4+4");
-  EXPECT_EQ(layoutOf(&FerruleOperator::prepareTactic, &FerruleOperator::restore, &FerruleOperator::schema), "56+8 64+8 72+8");
+  EXPECT_EQ(layoutOf(&FerruleOperator::prepareTactic, &FerruleOperator::restore, &FerruleOperator::schema),
+            "56+8 64+8 72+8");
   EXPECT_EQ(layoutOf(&FerrulePart::asWritten), "112+4");
 }
 
@@ -150,9 +155,16 @@ TEST(Abi, EnumeratorsKeepTheirValues) {
   EXPECT_EQ((Values{FERRULE_LOG_ERROR, FERRULE_LOG_WARNING, FERRULE_LOG_INFO}), (Values{0, 1, 2}));
   EXPECT_EQ((Values{FERRULE_LOCK_CONTEXT, FERRULE_LOCK_SUBMISSION}), (Values{0, 1}));
   EXPECT_EQ((Values{FERRULE_REPORT_FAULT, FERRULE_REPORT_DETAIL, FERRULE_REPORT_SIZES}), (Values{0, 1, 2}));
-  EXPECT_EQ((Values{FERRULE_EXPR_FLOAT_ADD, FERRULE_EXPR_FLOAT_MULTIPLY, FERRULE_EXPR_FLOAT_DIVIDE, FERRULE_EXPR_TO_FLOAT, FERRULE_EXPR_TRUNCATE, FERRULE_EXPR_ELEMENT, FERRULE_EXPR_OUTPUT_STRIDE, FERRULE_EXPR_IN_PLACE}), (Values{17, 18, 19, 20, 21, 22, 23, 24}));
-  EXPECT_EQ((Values{FERRULE_INPUT_OPTIONAL, FERRULE_INPUT_SCALAR, FERRULE_INPUT_LIST, FERRULE_INPUT_SHAPE, FERRULE_INPUT_CHANNELS_LAST}), (Values{1, 2, 4, 8, 16}));
-  EXPECT_EQ((Values{FERRULE_LAYOUT_PLANAR, FERRULE_LAYOUT_CHANNELS_LAST, FERRULE_PREFER_AS_INPUTS, FERRULE_PREFER_CHANNELS_LAST}), (Values{0, 1, 0, 1}));
+  EXPECT_EQ(
+      (Values{FERRULE_EXPR_FLOAT_ADD, FERRULE_EXPR_FLOAT_MULTIPLY, FERRULE_EXPR_FLOAT_DIVIDE, FERRULE_EXPR_TO_FLOAT,
+              FERRULE_EXPR_TRUNCATE, FERRULE_EXPR_ELEMENT, FERRULE_EXPR_OUTPUT_STRIDE, FERRULE_EXPR_IN_PLACE}),
+      (Values{17, 18, 19, 20, 21, 22, 23, 24}));
+  EXPECT_EQ((Values{FERRULE_INPUT_OPTIONAL, FERRULE_INPUT_SCALAR, FERRULE_INPUT_LIST, FERRULE_INPUT_SHAPE,
+                    FERRULE_INPUT_CHANNELS_LAST}),
+            (Values{1, 2, 4, 8, 16}));
+  EXPECT_EQ((Values{FERRULE_LAYOUT_PLANAR, FERRULE_LAYOUT_CHANNELS_LAST, FERRULE_PREFER_AS_INPUTS,
+                    FERRULE_PREFER_CHANNELS_LAST}),
+            (Values{0, 1, 0, 1}));
   EXPECT_EQ((Values{FERRULE_ARG_INPUT, FERRULE_ARG_OUTPUT, FERRULE_ARG_WORKSPACE, FERRULE_ARG_REPORT, FERRULE_ARG_INT32,
                     FERRULE_ARG_INT64, FERRULE_ARG_FLOAT32}),
             (Values{0, 1, 2, 3, 4, 5, 6}));

@@ -37,7 +37,8 @@ struct NumberChannels {
     for (int64_t i = 0; i < x.count(); ++i) {
       const int64_t image = i / (x.dim(1) * x.dim(2));
       const int64_t channel = i / x.dim(2) % x.dim(1);
-      at(y, image, channel, i % x.dim(2)) = at(x, image, channel, i % x.dim(2)) + static_cast<float>(channel + call.value(0));
+      at(y, image, channel, i % x.dim(2)) =
+          at(x, image, channel, i % x.dim(2)) + static_cast<float>(channel + call.value(0));
     }
   }
 };

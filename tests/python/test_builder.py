@@ -180,9 +180,7 @@ def test_the_fastest_tactic_is_remembered_for_the_same_node_and_library(tmp_path
 def test_a_long_build_says_what_it_is_doing(capfd):
     nodes = "".join(f" t{i + 1} = Pad(r{i}, one)  r{i + 1} = zoo.Racer(t{i + 1})" for i in range(30))
     build(f"(float[1] r0) => (float[N] r30) <int64[2] one = {{0, 1}}> {{ {nodes} }}")
-    assert re.search(
-        r"after \d+ s: choosing tactics for \S+, \d+ of 30\n", capfd.readouterr().err
-    )
+    assert re.search(r"after \d+ s: choosing tactics for \S+, \d+ of 30\n", capfd.readouterr().err)
 
 
 def test_nodes_that_the_delegate_would_fold_or_merge_cost_nothing():
@@ -232,13 +230,13 @@ def test_a_standard_node_that_the_operator_refuses_goes_to_the_delegate():
             'node "y" needs c::AddBias, which is not registered\n.*--plugin',
         ),
         ("y = zoo.addbias(x)", {}, ferrule.NotFoundError, r"registered now: c::AddBias version 1 \(libplain.so\)"),
-        ("y = Neg(x)", {"fallback": False}, ferrule.NotFoundError, "has no operator.*\n.*fallback is off"),
-        ("y = com.microsoft.Gelu(x)", {"fallback": False}, ferrule.NotFoundError, "registered\n  fallback is off"),
+        ("y = Shrink(x)", {"fallback": False}, ferrule.NotFoundError, "has no operator.*\n.*fallback is off"),
+        ("y = com.microsoft.QuickGelu(x)", {"fallback": False}, ferrule.NotFoundError, "registered\n  fallback is off"),
         (
-            "t = com.microsoft.Gelu(x) y = GridSample(t, t)",
+            "t = com.microsoft.QuickGelu(x) y = GridSample(t, t)",
             {"fallback": False},
             ferrule.NotFoundError,
-            'model: node "t" needs com.microsoft::Gelu.*\n  fallback is off',
+            'model: node "t" needs com.microsoft::QuickGelu.*\n  fallback is off',
         ),
         ("() => (float y) { y = RandomNormal<shape = [1]>() }", {"shapes": {"x": (1,)}}, ferrule.Error, "are none$"),
         ("y = c.AddBias<bais = 1.0>(x)", {}, ferrule.InvalidModelError, 'no field "bais"; its fields are bias'),

@@ -19,7 +19,13 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 @pytest.fixture(autouse=True)
 def _in_a_folder_with_a_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    onnx.save(model("(float[N] x) => (float[N] y) { t = c.AddBias(x)  y = Neg(t) }"), "m.onnx")
+    onnx.save(
+        model(
+            '(float[N] x) => (float[N] y) { t = c.AddBias(x)  y = Einsum<equation = "i,->i">(t, minus) }',
+            minus=np.float32(-1),
+        ),
+        "m.onnx",
+    )
     np.save("x.npy", floats(1, 2))
 
 

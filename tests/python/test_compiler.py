@@ -29,7 +29,9 @@ def agreeing(graph, inputs, opset=20, **options):
     engine = ferrule.build(proto, **options)
     for (name, actual), wanted in zip(engine.run(inputs).items(), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5, strict=True)
-        assert all(size in (None, real) for size, real in zip(engine.outputs[name].shape or (), wanted.shape, strict=False))
+        assert all(
+            size in (None, real) for size, real in zip(engine.outputs[name].shape or (), wanted.shape, strict=False)
+        )
     return engine
 
 
@@ -65,7 +67,8 @@ def test_outputs_are_described_by_facts_alone():
 
 @pytest.mark.parametrize("stale", ["float[1, 2, 5, 5] n", "float[7] n", "seq(float[1, 2, 5, 5]) s"])
 def test_a_stale_value_info_changes_nothing(device, stale):
-    graph = f"""(float[N, 2, 5, 5] x, float[N, 3, 3, 2] g) => (float[N, 2, 3, 3] y, int64[R] dims) <int64 zero = {{0}}, {stale}>
+    graph = f"""(float[N, 2, 5, 5] x, float[N, 3, 3, 2] g) => (float[N, 2, 3, 3] y, int64[R] dims)
+        <int64 zero = {{0}}, {stale}>
         {{ s = SequenceConstruct(x)  n = SequenceAt(s, zero)  y = GridSample(n, g)  dims = Shape(n) }}"""
     engine = build(model(graph, 20), target=device)
     assert engine.run({"x": noise(2, 2, 5, 5), "g": noise(2, 3, 3, 2)})["dims"].tolist() == [2, 2, 5, 5]
@@ -103,7 +106,8 @@ def test_of_dynamic_shapes_the_fixed_sizes_fold_and_the_rest_run_early(listing, 
 
 
 def test_a_model_is_built_as_written_on_request(listing, tmp_path):
-    graph = "(float[2] x) => (float[2] y) <float[2] k = {1, 2}> { n = Neg(k)  a = Identity(x)  b = Add(a, n)  c = Add(a, n)  y = Mul(b, c) }"
+    graph = """(float[2] x) => (float[2] y) <float[2] k = {1, 2}>
+        { n = Neg(k)  a = Identity(x)  b = Add(a, n)  c = Add(a, n)  y = Mul(b, c) }"""
     assert listing("infer", graph) == ["b: float32[2] = Add(x, $n)", "y: float32[2] = Mul(b, b)"]
     assert len(listing("infer", graph, optimize=False)) == 5
     onnx.save(model(graph), tmp_path / "m.onnx")
@@ -114,13 +118,15 @@ def test_a_model_is_built_as_written_on_request(listing, tmp_path):
 
 
 def test_a_constant_that_would_swell_the_file_is_computed_in_each_run():
-    graph = "(float[1] x) => (float[1000, 1000] y) <int64[2] dims = {1000, 1000}> { z = ConstantOfShape(dims)  y = Add(z, x) }"
+    graph = """(float[1] x) => (float[1000, 1000] y) <int64[2] dims = {1000, 1000}>
+        { z = ConstantOfShape(dims)  y = Add(z, x) }"""
     assert len(bytes(agreeing(graph, {"x": floats(3)}, fallback=False))) < 500_000
 
 
 def test_a_constant_node_that_fails_in_a_branch_not_taken_is_no_error():
     graph = """(bool flag) => (float[1] y) <float[1] k = {5}, int64[1] far = {9}> {
-        y = If(flag) <then_branch = a () => (float[1] u) { u = Gather(k, far) }, else_branch = b () => (float[1] v) { v = Neg(k) }> }"""
+        y = If(flag) <then_branch = a () => (float[1] u) { u = Gather(k, far) },
+                      else_branch = b () => (float[1] v) { v = Neg(k) }> }"""
     assert build(graph).run({"flag": False})["y"] == -5
 
 
@@ -131,19 +137,23 @@ def test_random_numbers_are_neither_folded_nor_merged():
 
 def test_bodies_may_give_their_values_the_same_names():
     graph = """(float[2] x, bool flag) => (float[2] y) { y = If(flag) <
-        then_branch = a () => (float[2] r) { t = Neg(x)  r = Abs(t) }, else_branch = b () => (float[2] r) { t = Relu(x)  r = Neg(t) }> }"""
+        then_branch = a () => (float[2] r) { t = Neg(x)  r = Abs(t) },
+        else_branch = b () => (float[2] r) { t = Relu(x)  r = Neg(t) }> }"""
     for flag in True, False:
         agreeing(graph, {"x": floats(-1, 2), "flag": np.array(flag)})
 
 
 def test_an_optional_output_that_nothing_reads_is_dropped(listing):
-    graph = "(float[1, 1, 4, 4] x) => (float[1, 1, 2, 2] y) { y, at = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) }"
+    graph = (
+        "(float[1, 1, 4, 4] x) => (float[1, 1, 2, 2] y) { y, at = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) }"
+    )
     assert listing("import", graph) == ["y: ? = MaxPool(x)"]
     agreeing(graph, {"x": noise(1, 1, 4, 4)}, target="c")
 
 
 def test_a_squeeze_without_axes_needs_no_delegate_where_the_sizes_are_facts():
-    agreeing("(float[1, 3, 1] x) => (float[3] y) { y = Squeeze(x) }", {"x": noise(1, 3, 1)}, fallback=False)
+    graph = "(float[1, 3, 1] x) => (float[3] y) { t = Squeeze(x)  y = Squeeze(t) }"
+    agreeing(graph, {"x": noise(1, 3, 1)}, fallback=False)
 
 
 STACKED = """(float[B, D, 5, 5] a, float[B, Q, 4, 2] g, float[?, ?, ?, ?] w, int64[4] flat) => (float[?, ?, ?] y)
@@ -171,8 +181,9 @@ def test_a_replaced_pattern_keeps_its_meaning_at_every_shape(device, flat, weigh
 
 def test_a_pattern_keeps_its_nodes_only_where_the_facts_leave_a_doubt(listing):
     def graph(dims):
-        return f"""(float[1, 2, 5, 5] v, float[1, 3, 2, 2] g, float{dims} w) => (float[?, ?, ?] y) <int64[1] last = {{-1}}>
-            {{ s = GridSample(v, g)  c = Concat<axis = -1>(s, s)  p = Mul(c, w)  y = ReduceSum<keepdims = 0>(p, last) }}"""
+        return f"""(float[1, 2, 5, 5] v, float[1, 3, 2, 2] g, float{dims} w) => (float[?, ?, ?] y)
+            <int64[1] last = {{-1}}> {{ s = GridSample(v, g)  c = Concat<axis = -1>(s, s)
+            p = Mul(c, w)  y = ReduceSum<keepdims = 0>(p, last) }}"""
 
     def types(dims):
         return [re.search(r"(\w+)\(", line)[1] for line in listing("patterns", graph(dims))]

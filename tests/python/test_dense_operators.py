@@ -27,8 +27,6 @@ AS_ONNXRUNTIME = {
     "test_resize_downsample_scales_cubic_align_corners",
     "test_resize_downsample_scales_linear_align_corners",
 }
-# The builder does not tell an operator how many outputs its node lists, and a call without a model cannot.
-NEEDS_OUTPUT_COUNT = "it has 1 outputs|sizes of its parts, or their number"
 CASES = int(os.environ.get("FERRULE_DENSE_CASES", "300"))
 
 
@@ -38,7 +36,7 @@ def dense(name, opset=99, **fields):
 
 
 def engine_of(proto, device):
-    return ferrule.build(proto, {"tag": device, "freestanding": True}, fallback=False)
+    return ferrule.build(proto, device, fallback=False)
 
 
 def on_device(device, op, arrays):
@@ -48,17 +46,6 @@ def on_device(device, op, arrays):
     results = op(*inputs)
     results = results if isinstance(results, tuple) else (results,)
     return [each if isinstance(each, np.ndarray) else each.numpy() for each in results]
-
-
-def results_of(proto, inputs, node, device):
-    """By an engine, or by the operator alone where the builder refuses the node. None where neither can run it."""
-    try:
-        engine = engine_of(proto, device)
-    except ferrule.NotFoundError as error:
-        if re.search(NEEDS_OUTPUT_COUNT, str(error)):
-            return None
-        return on_device(device, dense(node.op, node.opset, **node.attributes), node.inputs)
-    return engine.run(inputs).values()
 
 
 def model_of(node, constants=()):
@@ -133,49 +120,32 @@ def dense_node_tests():
             yield case, list(map(np.asarray, inputs)), outputs
 
 
-def node_of(case, arrays, outputs):
-    """With the fields that stand for a tensor attribute or a type."""
-    (node,), given = case.model.graph.node, iter(arrays)
-    fields = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    fields = {name: value.decode() if isinstance(value, bytes) else value for name, value in fields.items()}
-    if node.op_type == "ConstantOfShape":
-        value = onnx.numpy_helper.to_array(fields.pop("value"))
-        fields["value" if value.dtype.kind == "f" else "value_int"] = value.tolist()
-    if node.op_type in ("ConstantOfShape", "Range"):
-        fields["value_type"] = helper.np_dtype_to_tensor_dtype(outputs[0].dtype)
-    inputs = [next(given) if name else None for name in node.input]
-    return Node(node.op_type, inputs, fields, case.model.opset_import[0].version, len(outputs))
-
-
 def test_onnxs_node_tests_pass(device):
     passed = []
     for case, arrays, expected in dense_node_tests():
         inputs = {each.name: array for each, array in zip(case.model.graph.input, arrays, strict=True)}
         if case.name in AS_ONNXRUNTIME:
             expected = reference(case.model, inputs)
-        node = node_of(case, arrays, expected)
         try:
-            results = results_of(case.model, inputs, node, device)
+            results = engine_of(case.model, device).run(inputs).values()
         except ferrule.Error as error:
             has_other_types = any(each.dtype not in TYPES for each in (*arrays, *expected))
             if has_other_types and re.search("must be float|float64", str(error)):
                 continue
             error.add_note(case.name)
             raise
-        if results is not None:
-            for actual, wanted in zip(results, expected, strict=True):
-                np.testing.assert_allclose(actual, wanted, case.rtol, 1e-5, err_msg=case.name, strict=True)
-            passed.append(node.op)
-    assert NAMES - set(passed) <= {"GlobalLpPool", "LayerNormalization"}
-    assert len(passed) >= 690
+        for actual, wanted in zip(results, expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, case.rtol, 1e-5, err_msg=case.name, strict=True)
+        passed.append(case.model.graph.node[0].op_type)
+    assert set(passed) == NAMES
+    assert len(passed) >= 730
 
 
 @pytest.mark.parametrize("maker", MAKERS)
 def test_random_nodes_agree_with_onnxruntime(maker, device):
     for dice, node, expected in random_cases(maker):
         proto, inputs = model_of(node, range(1, len(node.inputs)) if dice.randint(0, 1) else ())
-        if (results := results_of(proto, inputs, node, device)) is not None:
-            assert_agree(results, expected, node)
+        assert_agree(engine_of(proto, device).run(inputs).values(), expected, node)
 
 
 @pytest.mark.parametrize("maker", MAKERS)
@@ -229,7 +199,7 @@ def test_the_kernels_stay_in_bounds_and_have_no_race(check_kernels):
         Node("Unsqueeze", [floats(1, 2)], {"axes": [0, 2]}, 9),
         Node("TopK", [floats(1, 3, 2)], {"k": 2}, 9, outputs=2),
         Node("Upsample", [floats(1, 2)], {"scales": [2.5]}, 7),
-        Node("Dropout", [floats(1, 2)], {"ratio": 0.2}, 10),
+        Node("Dropout", [floats(1, 2)], {"ratio": 0.2}, 10, outputs=2),
     ],
     ids=lambda node: node.op,
 )

@@ -54,8 +54,8 @@ def test_a_pattern_is_replaced_wherever_it_stands_alone(body, count):
     assert replaced(body) == count
 
 
-@pytest.mark.parametrize("options", [{"kind": "double"}, {"size": 100}, {"target": ["host", "opencl://0-0"]}], ids=str)
-def test_a_pattern_stays_unless_the_operator_takes_it_on_every_target(options):
+@pytest.mark.parametrize("options", [{"kind": "double"}, {"size": 100}, {"target": "opencl://0-0"}], ids=str)
+def test_a_pattern_stays_unless_the_operator_takes_it_on_the_targets_device(options):
     assert replaced("t = Mul(x, two)  y = Add(t, five)", **options) == 0
 
 

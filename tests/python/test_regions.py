@@ -28,7 +28,9 @@ def conversions(ops):
 
 
 def test_layouts_are_converted_only_at_a_regions_borders():
-    y, ops = on_images("a = local.NumberChannels(x)  b = local.NumberChannels<follows = 1>(a)  y = local.NumberChannels(b)")
+    y, ops = on_images(
+        "a = local.NumberChannels(x)  b = local.NumberChannels<follows = 1>(a)  y = local.NumberChannels(b)"
+    )
     np.testing.assert_array_equal(y, IMAGES + 3 * NUMBERS + 300)
     assert conversions(ops) == 2
 
@@ -85,6 +87,12 @@ def test_a_concat_of_operators_moves_nothing():
     assert context.memory_bytes == 8000
 
 
+def test_a_reshaped_result_is_computed_in_the_callers_buffer():
+    context = build("(float[10, 100] x) => (float[1, 1000] y) { t = c.AddBias(x)  y = Flatten<axis = 0>(t) }").context()
+    assert context.run({"x": np.zeros((10, 100), np.float32)})["y"].tolist() == [[1] * 1000]
+    assert context.memory_bytes == 0
+
+
 def weighing(count, body="y = local.Weigh(x, w)"):
     weights = np.arange(count, dtype=np.float32)
     return model(f"(float[{count}] x) => (float[{count}] y) {{ {body} }}", w=weights), weights
@@ -124,6 +132,7 @@ def test_a_weight_that_is_not_restored_is_never_saved(tmp_path):
 
 def test_a_host_runs_an_operator_by_its_declared_schema():
     proto, weights = weighing(4)
-    options = ferrule.onnxruntime.session_options(plugins=PLUGINS[0])
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(ferrule.onnxruntime.library(PLUGINS[0]))
     session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
     np.testing.assert_array_equal(session.run(None, {"x": floats(2, 2, 2, 2)})[0], 2 * weights)

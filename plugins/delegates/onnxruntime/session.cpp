@@ -77,6 +77,9 @@ Owned<OrtSession> Session::open(const FerrulePart& part) try {
   set(kOrtSessionOptionsModelExternalInitializersFileFolderPath, "/dev/null");
   // From 1.32 on, this spares a copy of the weights.
   set("session.use_external_initializer_file_buffers_directly", "1");
+  // These two fire only where sizes are known, and make a transformer on the CPU slower by a sixth.
+  if (part.device.device_type == kDLCPU)
+    set(kOrtSessionOptionsDisableSpecifiedOptimizers, "MatMulAddFusion;SkipLayerNormFusion");
   if (part.device.device_type == kDLCUDA) useCuda(*options, part);
 
   std::vector<const char*> names(part.weightCount);

@@ -18,9 +18,9 @@ class WeightedGridSample {
   static std::string patterns();
 
   void fields(plugin::FieldList& field) {
- field("channels_last", channelsLast_);
- field("reshapes", reshapes_);
- }
+    field("channels_last", channelsLast_);
+    field("reshapes", reshapes_);
+  }
 
   void define(plugin::Definition& op) const;
 

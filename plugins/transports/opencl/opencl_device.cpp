@@ -24,8 +24,10 @@ std::unique_ptr<std::byte, void (*)(void*)> allocatePages(size_t bytes) {
 }  // namespace
 
 Device::Device(const transport::TransportInfo& info, cl_device_id id, std::shared_ptr<void> context)
-    : transport::Device(info), id_(id), context_(std::move(context)),
- sliceAlignment_(queryValue<cl_uint>(api().clGetDeviceInfo, id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / CHAR_BIT) {
+    : transport::Device(info),
+      id_(id),
+      context_(std::move(context)),
+      sliceAlignment_(queryValue<cl_uint>(api().clGetDeviceInfo, id, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / CHAR_BIT) {
   const auto members = queryList<cl_device_id>(api().clGetContextInfo, this->context(), CL_CONTEXT_DEVICES);
   if (std::ranges::count(members, id) == 0)
     throw Error(ErrorCode::kInvalidArgument, "the context is not one of " + info.uri);
