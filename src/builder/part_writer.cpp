@@ -17,11 +17,35 @@ constexpr int64_t kNewestIrVersion = 10;
 /// Smaller constants stay in the ONNX, where the delegate's shape inference can read them.
 constexpr size_t kExternalBytes = size_t{64} * 1024;
 
+/// Whether ONNX's rule for a node contradicts the facts. With `ceil_mode` it does, and an `If` before opset 11 allows
+/// its branches no different sizes. The delegate applies those rules to what it is told, and would refuse the part.
+bool isMisjudged(const Graph& graph, const Node& node) {
+  if (node.kind == Node::Kind::kRegion || node.schema == nullptr) return false;
+  for (const Body& body : node.bodies) {
+    if (std::ranges::any_of(body.nodes, [&](const Node& inner) { return isMisjudged(graph, inner); })) return true;
+  }
+  Node copy = node;
+  const auto types = inferByOnnx(graph, copy, Case::kAny, [](Body& /*body*/, auto /*inputs*/) {});
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (node.outputs[i] < 0) continue;
+    if (types[i].value_case() == 0 && !node.bodies.empty()) return true;
+    const pb::TypeProto facts = typeProtoOf(graph, node.outputs[i], Case::kAny);
+    const auto& known = facts.tensor_type().shape().dim();
+    const auto& judged = types[i].tensor_type().shape().dim();
+    for (int axis = 0; axis < std::min(known.size(), judged.size()); ++axis) {
+      const bool areNumbers = known[axis].has_dim_value() && judged[axis].has_dim_value();
+      if (areNumbers && known[axis].dim_value() != judged[axis].dim_value()) return true;
+    }
+  }
+  return false;
+}
+
 class PartWriter {
  public:
   explicit PartWriter(const Graph& graph) : graph_(graph) {}
 
   PartModel write(const Node& part) {
+    hidesNumbers_ = std::ranges::any_of(part.inner, [&](const Node& node) { return isMisjudged(graph_, node); });
     model_.proto.set_ir_version(std::min(graph_.header->ir_version(), kNewestIrVersion));
     *model_.proto.mutable_opset_import() = graph_.header->opset_import();
     *model_.proto.mutable_functions() = graph_.header->functions();
@@ -47,7 +71,11 @@ class PartWriter {
     *info.mutable_type() = typeProtoOf(graph_, id, Case::kAny);
     for (int axis = 0; !value.container && value.dims && axis < std::ssize(*value.dims); ++axis) {
       auto& dim = *info.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim(axis);
-      if (!dim.has_dim_value()) dim.set_dim_param(graph_.sizes->textOf((*value.dims)[axis]));
+      if (!dim.has_dim_value()) {
+        dim.set_dim_param(graph_.sizes->textOf((*value.dims)[axis]));
+      } else if (hidesNumbers_) {
+        dim.set_dim_param(fmt::format("size {}", dim.dim_value()));
+      }
     }
   }
 
@@ -154,6 +182,7 @@ class PartWriter {
   const Graph& graph_;
   PartModel model_;
   std::unordered_set<ValueId> initializers_;
+  bool hidesNumbers_ = false;
 };
 
 }  // namespace

@@ -58,6 +58,22 @@ def test_a_size_that_onnx_misjudges_is_in_no_result(device, before, fixed, node,
     agreeing(graph, {"x": noise(1, 2, side, side)}, target=device, shapes={"x": (1, 2, side, side)} if fixed else None)
 
 
+def test_the_delegate_is_told_no_size_that_its_rules_would_contradict():
+    graph = """(float[1, 1, 4, 1] x) => (float[?, ?, ?, ?] y) {
+        t = AveragePool<ceil_mode = 1, kernel_shape = [3, 3], pads = [0, 1, 2, 1], strides = [2, 2]>(x)
+        u = Sigmoid(t)  v = Mul(u, t)  sum = Add(v, t)  y = Cos(sum)
+    }"""
+    agreeing(graph, {"x": noise(1, 1, 4, 1)})
+
+
+def test_fixed_shapes_do_not_make_an_old_if_invalid():
+    graph = """(float[N, 4] x, bool c) => (float[?, ?] y) {
+        y = If(c) <then_branch = d() => (float[] r) { r = Concat<axis = 0>(x, x) },
+                   else_branch = e() => (float[] s) { s = Neg(x) }>
+    }"""
+    agreeing(graph, {"x": noise(3, 4), "c": np.array(True)}, opset=9, shapes={"x": (3, 4)})
+
+
 def test_outputs_are_described_by_facts_alone():
     graph = f"""(float[N, 1, 100, 100] x) => (float[1, 1, 69, 69] y, float[3] z) <{SEVEN_TENTHS}>
         {{ y = Resize(x, "", scales)  z = Einsum<equation = "abcd->a">(x) }}"""

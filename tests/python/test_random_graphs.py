@@ -77,6 +77,8 @@ def failure_of(problem, options):
         return None  # Only a shrunk problem can be one that it refuses.
     try:
         check_engine(problem, options, expected)
+    except ferrule.InvalidModelError as error:
+        return error
     except (AssertionError, ferrule.Error) as error:
         if options.get("fallback", True) and is_spoilt_by_onnxruntime(problem, expected):
             return None

@@ -110,7 +110,8 @@ def branch(g):
     else:
         condition = g.input([], BOOL) if g.chance(0.6) else g.constant(g.chance(0.5), BOOL)
     same = "() => (float $y) {{ $sum = Add({x}, {other}) $y = Relu($sum) }}"
-    other_way = g.choose("Identity({x})", "Neg({x})", "Concat<axis = 0>({x}, {x})")
+    longer = "Concat<axis = 0>({x}, {x})" if g.opset >= 11 else "Abs({x})"  # Before that the shapes must be equal.
+    other_way = g.choose("Identity({x})", "Neg({x})", longer)
     branches = [subgraph(g, text, x=x, other=other) for text in (same, "() => (float $y) {{ $y = " + other_way + " }}")]
     g.random.shuffle(branches)
     g.node("If", condition, captures=[x, other], then_branch=branches[0], else_branch=branches[1])
