@@ -64,19 +64,13 @@ class Builder {
     show("infer", graph);
 
     EngineWriter writer(graph, options_);
-    for (BuildTarget& target : targets) {
-      try {
-        addTarget(&target == &targets.back() ? std::move(graph) : graph, matcher, target, writer);
-      } catch (...) {
-        if (target.main().name() == "cpu://") throw;
-        rethrowWith(ErrorCode::kInvalidModel, "for " + target.main().name());
-      }
-    }
+    for (BuildTarget& target : std::span(targets).first(targets.size() - 1)) addTarget(graph, matcher, target, writer);
+    addTarget(std::move(graph), matcher, targets.back(), writer);
     progress_.begin("writing the engine");
     return writer.finish();
   }
 
-  void addTarget(Graph graph, Matcher& matcher, BuildTarget& target, EngineWriter& writer) {
+  void addTarget(Graph graph, Matcher& matcher, BuildTarget& target, EngineWriter& writer) try {
     if (options_.optimize) {
       replacePatterns(graph, matcher, target);
       sortAndPrune(graph);
@@ -94,6 +88,9 @@ class Builder {
     chooseTactics(graph, target, options_.runtime.threads, progress_);
     progress_.begin("compiling kernels for " + target.main().name());
     writer.addTarget(writeTarget(graph, writer, target, delegate_, !options_.optimize));
+  } catch (...) {
+    if (target.main().name() == "cpu://") throw;
+    rethrowWith(ErrorCode::kInvalidModel, "for " + target.main().name());
   }
 
   static void show(const char* pass, const Graph& graph) {

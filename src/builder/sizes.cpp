@@ -121,9 +121,10 @@ std::vector<Size> Sizes::substitute(const Plan& plan, std::span<const int32_t> f
     } else if (operandCount(formula.op) >= 2) {
       const Size third = formula.op == FERRULE_EXPR_SELECT ? made[formula.c] : nullptr;
       made[id] = apply(formula.op, made[formula.a], made[formula.b], third);
-    } else if (formula.op == FERRULE_EXPR_SIZE || (made[id] = read(formula)) == nullptr) {
+    } else {
+      if (formula.op != FERRULE_EXPR_SIZE) made[id] = read(formula);
       const bool isCount = formula.op == FERRULE_EXPR_SIZE || formula.op == FERRULE_EXPR_DIMENSION;
-      made[id] = unknown({isCount ? 0 : INT64_MIN});
+      if (made[id] == nullptr) made[id] = unknown({isCount ? 0 : INT64_MIN});
     }
   }
   std::vector<Size> result;

@@ -26,7 +26,7 @@ class FERRULE_API NodeFormulas {
   /// These take a shape that fits.
   void setInput(size_t input, const Shape& shape, const Shape& strides);
   void setHostValue(size_t input, const void* data, DataType type, const Shape& shape);
-  void setOutput(size_t output, const Shape& shape, const Shape& strides);
+  void setOutput(size_t index, const Shape& shape, const Shape& strides);
   void setInPlace(size_t input, bool isInPlace) { areInPlace_[input] = isInPlace; }
 
   /// Throws for a requirement that does not hold. Until `arePlaced`, the outputs' strides are not known.

@@ -59,11 +59,12 @@ def test_a_size_that_onnx_misjudges_is_in_no_result(device, before, fixed, node,
 
 
 def test_the_delegate_is_told_no_size_that_its_rules_would_contradict():
-    graph = """(float[1, 1, 4, 1] x) => (float[?, ?, ?, ?] y) {
+    graph = """(float[1, 1, 4, 1] x, float[1, 1, 3, 3] w) => (float[?, ?, ?, ?] y) {
         t = AveragePool<ceil_mode = 1, kernel_shape = [3, 3], pads = [0, 1, 2, 1], strides = [2, 2]>(x)
-        u = Sigmoid(t)  v = Mul(u, t)  sum = Add(v, t)  y = Cos(sum)
+        u = Conv<pads = [1, 1, 1, 1]>(t, w)  gate = Sigmoid(u)  gated = Mul(gate, u)
+        v = Conv<pads = [1, 1, 1, 1]>(gated, w)  sum = Add(v, t)  y = Cos(sum)
     }"""
-    agreeing(graph, {"x": noise(1, 1, 4, 1)})
+    agreeing(graph, {"x": noise(1, 1, 4, 1), "w": noise(1, 1, 3, 3)})
 
 
 def test_fixed_shapes_do_not_make_an_old_if_invalid():
