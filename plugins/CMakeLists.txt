@@ -31,18 +31,25 @@ add_dependencies(ferrule_embed ferrule_cpu ferrule_shm ferrule_opencl ferrule_cu
 file(GLOB sources CONFIGURE_DEPENDS ops/*.cpp ops/*/*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS ops/*/*.kernel)
 ferrule_add_plugin(ferrule_ops SOURCES ${sources} KERNELS ${kernels})
-target_include_directories(ferrule_ops PRIVATE ops)
+target_include_directories(ferrule_ops PRIVATE ops dense)
 target_link_libraries(ferrule_ops PRIVATE hwy::hwy hwy::hwy_contrib)
 # These targets add no instruction that the operators use to the one below them, or have vectors of no fixed size.
-target_compile_definitions(ferrule_ops PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)")
+set(needless_targets HWY_SSSE3|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_RVV)
+target_compile_definitions(ferrule_ops PRIVATE "HWY_DISABLED_TARGETS=(${needless_targets})")
 ferrule_bundle(ferrule_ops plugins)
 
+file(GLOB sources CONFIGURE_DEPENDS dense/cpu/*.cpp)
+add_library(ferrule_dense_cpu STATIC ${sources})
+target_include_directories(ferrule_dense_cpu PUBLIC dense)
+target_link_libraries(ferrule_dense_cpu PUBLIC Ferrule::headers hwy::hwy)
+target_compile_definitions(ferrule_dense_cpu PUBLIC "HWY_DISABLED_TARGETS=(${needless_targets}|HWY_SSE4|HWY_NEON_BF16)")
+
 file(GLOB sources CONFIGURE_DEPENDS dense/*.cpp dense/*/*.cpp)
+list(FILTER sources EXCLUDE REGEX /dense/cpu/)
 file(GLOB kernels CONFIGURE_DEPENDS dense/*/*.kernel)
 ferrule_add_plugin(ferrule_dense SOURCES ${sources} KERNELS ${kernels})
 set_target_properties(ferrule_dense PROPERTIES OUTPUT_NAME ferrule_portable)  # As their domain is called.
-target_include_directories(ferrule_dense PRIVATE dense)
+target_link_libraries(ferrule_dense PRIVATE ferrule_dense_cpu)
 # The definitions make one batch; each module of kernels is compiled alone.
 ferrule_compile_in_batches(ferrule_dense)
 set_target_properties(ferrule_dense PROPERTIES UNITY_BUILD_MODE GROUP)

@@ -293,6 +293,8 @@ typedef struct FerruleDefinition {
   /// Says that the first output holds the input, from `start` on along `axis`, so that the host may have it computed
   /// there. Gives a formula that is 1 if it was: the tactic must then not copy it.
   const FerruleExpr* (*part)(struct FerruleDefinition* self, int32_t input, int32_t axis, const FerruleExpr* start);
+  /// Estimates the latest tactic's time, in any unit that the operator's other tactics share.
+  FerruleStatus (*cost)(struct FerruleDefinition* self, const FerruleExpr* estimate);
 } FerruleDefinition;
 
 enum { FERRULE_FIELD_INT, FERRULE_FIELD_FLOAT, FERRULE_FIELD_STRING, FERRULE_FIELD_INTS, FERRULE_FIELD_FLOATS };

@@ -1,5 +1,6 @@
 /// ONNX's dense operators: see docs/dense-operators.md.
 #include "elementwise/cast.hpp"
+#include "elementwise/chain.hpp"
 #include "elementwise/elementwise.hpp"
 #include "movement/concat.hpp"
 #include "movement/gather.hpp"
@@ -14,6 +15,7 @@
 #include "reduction/ordering.hpp"
 #include "reduction/reduce.hpp"
 #include "window/conv.hpp"
+#include "window/conv_chain.hpp"
 #include "window/pool.hpp"
 #include "window/resize.hpp"
 
@@ -45,10 +47,11 @@ std::vector<const FerruleCreator*> listCreators() {
 extern "C" const FerruleLibrary* ferrulePluginLibrary() try {
   using namespace ferrule::dense;
   static const auto creators =
-      listCreators<ArgReduce, BatchNormalization, Cast, Concat, ConstantOfShape, Conv, ConvTranspose, CumSum, Dropout,
-                   Elementwise, Expand, Flatten, Gather, GatherElements, Gemm, GlobalPool, GroupNormalization, Identity,
-                   LayerNormalization, LpNormalization, Lrn, MatMul, MoveBlocks, Pad, Pool, Range, Reduce, Reshape,
-                   Resize, Shape, Size, Slice, Softmax, Split, Squeeze, Tile, TopK, Transpose>();
+      listCreators<ArgReduce, BatchNormalization, Cast, Chain, Concat, ConstantOfShape, Conv, ConvChain, ConvTranspose,
+                   CumSum, Dropout, Elementwise, Expand, Flatten, Gather, GatherElements, Gemm, GlobalPool,
+                   GroupNormalization, Identity, LayerNormalization, LpNormalization, Lrn, MatMul, MoveBlocks, Pad,
+                   Pool, Range, Reduce, Reshape, Resize, Shape, Size, Slice, Softmax, Split, Squeeze, Tile, TopK,
+                   Transpose>();
   static const FerruleLibrary library{FERRULE_ABI_VERSION, creators.data(), creators.size(), nullptr};
   return &library;
 } catch (...) {

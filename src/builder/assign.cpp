@@ -23,14 +23,44 @@ bool costsNothing(const Node& node) {
          node.is("Identity") || node.is("Dropout");
 }
 
-bool hasTunedTactic(const Node& node, const Machine& machine) {
-  const auto isTuned = [&](size_t tactic) { return !node.match.plan().tactics[tactic].scheme.empty(); };
-  return std::ranges::any_of(node.match.definition->tacticsFor(machine), isTuned);
+/// How a dense operator compares with the delegate on a node.
+enum class Merit : uint8_t { kSlower, kLevel, kFaster };
+
+/// For each node, whether it is connected with one that is faster, through nodes on images that are no slower. Other
+/// tensors are left to the delegate, whose fusions for transformers a region would break.
+std::vector<bool> findGainingNodes(const Graph& graph, const std::vector<Node>& nodes,
+                                   const std::vector<Merit>& merits) {
+  const auto makers = makersIn(nodes);
+  const auto isImage = [&](ValueId value) {
+    return value >= 0 && graph.values[value].dims && graph.values[value].dims->size() == 4;
+  };
+  std::vector<std::vector<size_t>> neighbours(nodes.size());
+  std::vector<size_t> pending;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (merits[i] == Merit::kFaster) pending.push_back(i);
+    for (const ValueId input : nodes[i].inputs) {
+      const auto maker = makers.find(input);
+      if (maker == makers.end() || !isImage(input) || merits[i] == Merit::kSlower ||
+          merits[maker->second] == Merit::kSlower)
+        continue;
+      neighbours[i].push_back(maker->second);
+      neighbours[maker->second].push_back(i);
+    }
+  }
+  std::vector<bool> gains(nodes.size());
+  while (!pending.empty()) {
+    const size_t node = pending.back();
+    pending.pop_back();
+    if (gains[node]) continue;
+    gains[node] = true;
+    pending.insert(pending.end(), neighbours[node].begin(), neighbours[node].end());
+  }
+  return gains;
 }
 
 class Assigner {
  public:
-  Assigner(Graph& graph, const Matcher& matcher, BuildTarget& target, const Delegation& delegation)
+  Assigner(Graph& graph, Matcher& matcher, BuildTarget& target, const Delegation& delegation)
       : graph_(graph),
         matcher_(matcher),
         target_(target),
@@ -41,40 +71,54 @@ class Assigner {
 
   Site assign() {
     std::vector<Node>& nodes = graph_.main.nodes;
-    needsDelegate_ = canDelegate_ && std::ranges::any_of(nodes, [&](const Node& node) {
-                       return siteOf(node, false) == Site::kDelegate;
-                     });
+    const std::vector<Merit> merits = meritsOf(nodes);
+    needsDelegate_ = canDelegate_ && std::ranges::count(merits, Merit::kSlower) > 0;
     const auto isMessage = [&](ValueId port) { return graph_.values[port].type() == DataType::kNone; };
     isOnGpu_ = needsDelegate_ && main_.scheme == "cuda" && delegation_.hasCuda() &&
                std::ranges::none_of(graph_.main.inputs, isMessage) &&
                std::ranges::none_of(graph_.main.outputs, isMessage);
-    assign(nodes, false);
+    assign(nodes, merits, false);
     refuseWhatCannotRun();
     warnOfNodesOnCpu();
     return isOnGpu_ ? Site::kDevice : Site::kHost;
   }
 
  private:
-  Site siteOf(const Node& node, bool isNested) const {
-    const Match& match = node.match;
-    if (!match.definition) return Site::kDelegate;
+  bool runsOnDevice(const Node& node, bool isNested) const {
     // The delegate would copy the tensors of a node in a loop to the device and back each time.
-    const bool staysOnHost = node.isEarly || (isNested && !isOnGpu_ && node.inner.empty() && match.runsOn(host_));
-    const bool onDevice = target_.hasDevice() && !staysOnHost && match.runsOn(main_);
-    if (!onDevice && !match.runsOn(host_)) return Site::kDelegate;
-    if (match.isDense && canDelegate_ && !node.misleadsOnnx) {
-      // Beside the delegate, a view that leaves its region would cost a copy.
-      const bool isWorthIt = hasTunedTactic(node, onDevice ? main_ : host_) || (costsNothing(node) && !needsDelegate_);
-      if (!isWorthIt || match.isRankGuessed) return Site::kDelegate;
-    }
-    return onDevice ? Site::kDevice : Site::kHost;
+    const bool staysOnHost = node.isEarly || (isNested && !isOnGpu_ && node.inner.empty() && node.match.runsOn(host_));
+    return target_.hasDevice() && !staysOnHost && node.match.runsOn(main_);
   }
 
-  void assign(std::vector<Node>& nodes, bool isNested) {
-    for (Node& node : nodes) {
-      node.site = siteOf(node, isNested);
+  /// A plugin's operator is level, since it takes its node in any case.
+  Merit meritOf(const Node& node) const {
+    const Match& match = node.match;
+    if (!match.runsOn(main_) && !match.runsOn(host_)) return Merit::kSlower;
+    if (!match.isDense || !canDelegate_ || node.misleadsOnnx) return Merit::kLevel;
+    if (match.isRankGuessed) return Merit::kSlower;
+    if (costsNothing(node)) return Merit::kLevel;
+    if (!delegation_.optimizes || target_.hasDevice()) return Merit::kSlower;
+    if (node.is("ConvTranspose")) return isTransposedByBlocks(graph_, node) ? Merit::kFaster : Merit::kSlower;
+    if (node.is("BatchNormalization")) return hasConstantStatistics(graph_, node) ? Merit::kLevel : Merit::kSlower;
+    if (!matcher_.isTuned(node, host_)) return Merit::kSlower;
+    return node.is("Conv") ? Merit::kFaster : Merit::kLevel;
+  }
+
+  std::vector<Merit> meritsOf(const std::vector<Node>& nodes) const {
+    std::vector<Merit> merits(nodes.size());
+    std::ranges::transform(nodes, merits.begin(), [&](const Node& node) { return meritOf(node); });
+    return merits;
+  }
+
+  void assign(std::vector<Node>& nodes, const std::vector<Merit>& merits, bool isNested) {
+    const std::vector<bool> gains = findGainingNodes(graph_, nodes, merits);
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      Node& node = nodes[i];
+      const bool isOptional = node.match.isDense && !node.misleadsOnnx && needsDelegate_;
+      node.site = runsOnDevice(node, isNested) ? Site::kDevice : Site::kHost;
+      if (merits[i] == Merit::kSlower || (isOptional && !gains[i])) node.site = Site::kDelegate;
       for (Node& replaced : node.inner) replaced.site = replaced.isEarly ? Site::kHost : node.site;
-      for (Body& body : node.bodies) assign(body.nodes, true);
+      for (Body& body : node.bodies) assign(body.nodes, meritsOf(body.nodes), true);
     }
   }
 
@@ -115,7 +159,7 @@ class Assigner {
   }
 
   Graph& graph_;
-  const Matcher& matcher_;
+  Matcher& matcher_;
   BuildTarget& target_;
   const Delegation& delegation_;
   const Machine& host_;
@@ -127,7 +171,7 @@ class Assigner {
 
 }  // namespace
 
-Site assignSites(Graph& graph, const Matcher& matcher, BuildTarget& target, const Delegation& delegation) {
+Site assignSites(Graph& graph, Matcher& matcher, BuildTarget& target, const Delegation& delegation) {
   return Assigner(graph, matcher, target, delegation).assign();
 }
 

@@ -76,9 +76,20 @@ class Builder {
       sortAndPrune(graph);
       show("patterns", graph);
     }
-    const Delegation delegation{options_.fallback, delegate_ != nullptr, [&] { return delegateHasCuda(); }};
+    const Delegation delegation{options_.fallback, delegate_ != nullptr, options_.optimize,
+                                [&] { return delegateHasCuda(); }};
     const Site delegateSite = assignSites(graph, matcher, target, delegation);
     noteSuspects(graph, matcher);
+    if (options_.optimize) {
+      foldPads(graph, matcher);
+      foldScales(graph, matcher, target);
+      fuseConvolutions(graph, matcher, target);
+      chainConvolutions(graph, matcher, target);
+      fuseChains(graph, matcher, target);
+      joinSplits(graph, matcher);
+      sortAndPrune(graph);
+      show("fusion", graph);
+    }
     partition(graph, delegateSite);
     show("partition", graph);
     if (options_.optimize) {

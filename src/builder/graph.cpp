@@ -13,6 +13,11 @@ const pb::AttributeProto* Node::attribute(std::string_view wanted) const {
   return found != attributes->end() ? &*found : nullptr;
 }
 
+bool Match::isTunedFor(const Machine& machine) const {
+  const auto isTuned = [&](size_t tactic) { return !plan().tactics[tactic].scheme.empty(); };
+  return definition && std::ranges::any_of(definition->tacticsFor(machine), isTuned);
+}
+
 std::string Node::label() const {
   return labelOf(name, domain, type);
 }
@@ -46,7 +51,7 @@ void Graph::setConstant(ValueId value, const Tensor& constant) {
 
 Dims Graph::dimsOf(ValueId value, Case assumed) const {
   const auto& facts = values[value].dims;
-  if (!facts) return assumed == Case::kLikely ? values[value].likelyDims : std::nullopt;
+  if (!facts) return assumed >= Case::kLikely ? values[value].likelyDims : std::nullopt;
   std::vector<int64_t> dims;
   dims.reserve(facts->size());
   for (const Size dim : *facts) dims.push_back(std::max<int64_t>(sizes->valueOf(dim, assumed).value_or(-1), -1));
@@ -82,6 +87,20 @@ Size Graph::sizeFor(const Node& node, const Formula& leaf) const {
     return sizes->constant(hostValueOf(input.constant.data(), input.type(), index, declared));
   const bool hasIt = input.contents && input.contents->size() == length && declared.scalar_type == FERRULE_INT64;
   return hasIt ? (*input.contents)[index] : nullptr;
+}
+
+std::vector<std::vector<Size>> Graph::outputDimsOf(const Node& node) const {
+  const Plan& plan = node.match.plan();
+  std::vector<int32_t> formulas;
+  for (const format::PlanOutputT& output : plan.outputs)
+    formulas.insert(formulas.end(), output.dims.begin(), output.dims.end());
+  const auto all = sizes->substitute(plan, formulas, [&](const Formula& leaf) { return sizeFor(node, leaf); });
+  std::vector<std::vector<Size>> dims;
+  for (auto next = all.begin(); const format::PlanOutputT& output : plan.outputs) {
+    dims.emplace_back(next, next + std::ssize(output.dims));
+    next += std::ssize(output.dims);
+  }
+  return dims;
 }
 
 PlanValues Graph::evaluate(const Node& node, Case assumed) const {

@@ -54,6 +54,8 @@ struct Value {
 struct Match {
   const Plan& plan() const { return definition->plan; }
   bool runsOn(const Machine& machine) const { return definition && !definition->tacticsFor(machine).empty(); }
+  /// Whether one of its tactics was written for that kind of machine.
+  bool isTunedFor(const Machine& machine) const;
 
   std::shared_ptr<const Instance> instance;
   std::shared_ptr<const PlanWithCode> definition;  ///< Null where no operator takes the node.
@@ -129,6 +131,8 @@ struct Graph {
 
   /// The size that a leaf of a node's plan stands for, or null.
   Size sizeFor(const Node& node, const Formula& leaf) const;
+  /// The shape of each of its outputs, by its plan.
+  std::vector<std::vector<Size>> outputDimsOf(const Node& node) const;
   /// The formulas of the node's plan, as far as they follow from what is `assumed`.
   PlanValues evaluate(const Node& node, Case assumed) const;
 

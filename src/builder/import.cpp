@@ -9,6 +9,9 @@
 namespace ferrule::detail {
 namespace {
 
+/// What a dynamic dimension other than the batch is taken for, where a tactic must be chosen without knowing it.
+constexpr int64_t kUsualSide = 512;
+
 class Importer {
  public:
   Importer(Graph& graph, const ModelPath& path) : graph_(graph), path_(path) {}
@@ -162,7 +165,8 @@ void describeInput(Value& input, const ShapeRange* range, Sizes& sizes) {
     input.dims->push_back(least == most ? sizes.constant(most) : sizes.unknown({least, typical, most, typical}));
   }
   for (size_t axis = 0; range == nullptr && axis < declared->size(); ++axis)
-    input.dims->push_back((*declared)[axis] >= 0 ? sizes.constant((*declared)[axis]) : sizes.unknown({}));
+    input.dims->push_back((*declared)[axis] >= 0 ? sizes.constant((*declared)[axis])
+                                                 : sizes.unknown({.guessed = axis == 0 ? 1 : kUsualSide}));
 }
 
 void describeInputs(Graph& graph, const std::map<std::string, ShapeRange>& ranges) {

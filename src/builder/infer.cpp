@@ -82,16 +82,9 @@ class Inference {
   }
 
   void inferSizes(Node& node) {
-    const Plan& plan = node.match.plan();
-    std::vector<int32_t> formulas;
-    for (const format::PlanOutputT& output : plan.outputs)
-      formulas.insert(formulas.end(), output.dims.begin(), output.dims.end());
-    const auto dims =
-        sizes_.substitute(plan, formulas, [&](const Formula& leaf) { return graph_.sizeFor(node, leaf); });
-    auto next = dims.begin();
-    for (size_t i = 0; i < node.outputs.size(); next += std::ssize(plan.outputs[i++].dims)) {
-      if (node.outputs[i] >= 0)
-        graph_.values[node.outputs[i]].dims.emplace(next, next + std::ssize(plan.outputs[i].dims));
+    auto dims = graph_.outputDimsOf(node);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] >= 0) graph_.values[node.outputs[i]].dims = std::move(dims[i]);
     }
     node.misleadsOnnx = node.match.isDense && isOftenMisjudged(node) && isMisjudged(node);
   }

@@ -46,19 +46,32 @@ class LayoutChooser {
                                                                                                   : nullptr;
   }
 
+  static bool takesAnyLayout(const Node& node, size_t input) {
+    const format::PlanInputT& declared = node.match.plan().inputs[input];
+    return declared.shape_only ||
+           (declared.scalar_type == 0 && declared.strided_axes >= declared.rank && !node.match.isRankGuessed);
+  }
+
   void chooseLayout(Node& node) {
     const std::optional<int32_t> preference = node.match.definition->layoutPreference;
-    if (!preference || node.isEarly || node.match.isRankGuessed) return;
+    if (!preference || node.isEarly || node.match.isRankGuessed || node.match.plan().channels_last) return;
     const auto isChannelsLast = [&](ValueId input) { return madeTwin(input, node.site) != nullptr; };
-    if (preference != FERRULE_PREFER_CHANNELS_LAST && std::ranges::none_of(node.inputs, isChannelsLast)) return;
+    // A dense operator's portable kernel gains nothing from it.
+    const bool gains =
+        preference == FERRULE_PREFER_CHANNELS_LAST && (!node.match.isDense || matcher_.isTuned(node, machineOf(node)));
+    if (!gains && std::ranges::none_of(node.inputs, isChannelsLast)) return;
     const Match planarMatch = node.match;
     if (!matcher_.redefine(node, TensorLayout::kChannelsLast)) return;
     const auto isConvertible = [](size_t rank, bool channelsLast) {
       return !channelsLast || rank <= kMostConvertedAxes;
     };
     const Plan& plan = node.match.plan();
+    // An operator that follows its inputs gains nothing from one that it would read planar anyway.
+    bool follows = false;
+    for (size_t i = 0; i < node.inputs.size(); ++i)
+      follows |= isChannelsLast(node.inputs[i]) && (plan.inputs[i].channels_last || takesAnyLayout(node, i));
     const bool isUsable =
-        node.match.runsOn(machineOf(node)) &&
+        (gains || follows) && node.match.runsOn(machineOf(node)) &&
         std::ranges::all_of(plan.inputs,
                             [&](const auto& input) { return isConvertible(input.rank, input.channels_last); }) &&
         std::ranges::all_of(
@@ -71,12 +84,9 @@ class LayoutChooser {
       ValueId& input = node.inputs[i];
       if (input < 0) continue;
       const format::PlanInputT& declared = node.match.plan().inputs[i];
-      const bool takesAny =
-          declared.shape_only ||
-          (declared.scalar_type == 0 && declared.strided_axes >= declared.rank && !node.match.isRankGuessed);
       if (declared.channels_last && declared.rank > 2) {
         input = channelsLast(input, node.site, declared);
-      } else if (const Twin* twin = takesAny ? madeTwin(input, node.site) : nullptr) {
+      } else if (const Twin* twin = takesAnyLayout(node, i) ? madeTwin(input, node.site) : nullptr) {
         input = twin->value;
       } else {
         planar(input);

@@ -114,11 +114,12 @@ void Matcher::match(const Graph& graph, Node& node) {
   node.match.isDense = isDense;
 }
 
-void Matcher::match(const Graph& graph, Node& node, const CreatorHandle& creator, const Fields& fields) {
+void Matcher::match(const Graph& graph, Node& node, const CreatorHandle& creator, const Fields& fields,
+                    TensorLayout layout) {
   node.match = {.hasCreator = true};
   try {
     node.match.instance = std::make_shared<Instance>(creator, fields, graph.constantsOf(node));
-    define(graph, node);
+    define(graph, node, layout);
   } catch (const Error& error) {
     node.match.instance = nullptr;
     node.match.definition = nullptr;
@@ -126,7 +127,7 @@ void Matcher::match(const Graph& graph, Node& node, const CreatorHandle& creator
   }
 }
 
-void Matcher::define(const Graph& graph, Node& node) {
+void Matcher::define(const Graph& graph, Node& node, TensorLayout layout) {
   Match& match = node.match;
   for (int32_t i = 0; i < std::ssize(node.inputs); ++i) {
     if (node.inputs[i] < 0 || graph.values[node.inputs[i]].type() != DataType::kNone) continue;
@@ -139,7 +140,8 @@ void Matcher::define(const Graph& graph, Node& node) {
   }
 
   const auto attempt = [&](Case assumed) {
-    const Signature signature = signatureFor(graph, node, assumed);
+    Signature signature = signatureFor(graph, node, assumed);
+    signature.layout = layout;
     match.definition = shared(match.instance->define(signature));
     match.signature = signature;
     match.isRankGuessed = match.definition->rankGuessed || assumed != Case::kAny;
@@ -187,6 +189,14 @@ bool Matcher::redefine(Node& node, TensorLayout layout) try {
   return true;
 } catch (const Error&) {
   return false;
+}
+
+bool Matcher::isTuned(const Node& node, const Machine& machine) {
+  if (!node.match.definition || node.match.isRankGuessed) return false;
+  if (node.match.isTunedFor(machine)) return true;
+  Node trial{.match = node.match};
+  return node.match.definition->layoutPreference == FERRULE_PREFER_CHANNELS_LAST &&
+         redefine(trial, TensorLayout::kChannelsLast) && trial.match.isTunedFor(machine);
 }
 
 std::string Matcher::whyNotTaken(const Node& node, const std::string& target) const {

@@ -25,17 +25,21 @@ class Matcher {
   /// Sets `node.match` from the facts about its inputs.
   void match(const Graph& graph, Node& node);
   /// The same with an operator of the caller's choice.
-  void match(const Graph& graph, Node& node, const CreatorHandle& creator, const Fields& fields);
+  void match(const Graph& graph, Node& node, const CreatorHandle& creator, const Fields& fields,
+             TensorLayout layout = TensorLayout::kPlanar);
 
   /// Has the node's operator declare itself in another layout. False, with nothing changed, if it refuses.
   bool redefine(Node& node, TensorLayout layout);
+
+  /// Whether the node has a tactic that was written for `machine`, in the layout that it prefers.
+  bool isTuned(const Node& node, const Machine& machine);
 
   /// For an error about a node that nothing runs on `target`.
   std::string whyNotTaken(const Node& node, const std::string& target) const;
 
  private:
   CreatorHandle findCreator(const Graph& graph, const Node& node) const;
-  void define(const Graph& graph, Node& node);
+  void define(const Graph& graph, Node& node, TensorLayout layout);
   std::shared_ptr<const PlanWithCode> shared(PlanWithCode definition);
 
   const PluginRegistry& registry_;

@@ -40,11 +40,34 @@ void replacePatterns(Graph& graph, Matcher& matcher, BuildTarget& target);
 struct Delegation {
   bool isAllowed = true;  ///< Whether a node may go to a delegate, or to the CPU beside a device.
   bool hasDelegate = true;
+  bool optimizes = true;          ///< Whether the passes after it run, on which the dense operators' speed depends.
   std::function<bool()> hasCuda;  ///< Whether the delegate can compute on a GPU. Asking it opens its library.
 };
 
 /// assign.cpp. Says where each node runs, and throws for one that can run nowhere. Gives where the delegate runs.
-Site assignSites(Graph& graph, const Matcher& matcher, BuildTarget& target, const Delegation& delegation);
+Site assignSites(Graph& graph, Matcher& matcher, BuildTarget& target, const Delegation& delegation);
+
+/// fold_pads.cpp. Makes a Pad with zeros part of the convolution after it.
+void foldPads(Graph& graph, Matcher& matcher);
+
+/// fold_scales.cpp. Makes normalizations and scales part of the weights before them.
+void foldScales(Graph& graph, Matcher& matcher, BuildTarget& target);
+/// Whether that pass takes a BatchNormalization.
+bool hasConstantStatistics(const Graph& graph, const Node& node);
+
+/// fuse_convolutions.cpp. Gives convolutions their activations and residual sums.
+void fuseConvolutions(Graph& graph, Matcher& matcher, BuildTarget& target);
+/// Whether that pass makes a plain convolution of a ConvTranspose.
+bool isTransposedByBlocks(const Graph& graph, const Node& node);
+
+/// chain_convolutions.cpp. Makes one node of convolutions between which large tensors pass.
+void chainConvolutions(Graph& graph, Matcher& matcher, BuildTarget& target);
+
+/// fuse_chains.cpp. Makes one node of elementwise nodes that feed each other.
+void fuseChains(Graph& graph, Matcher& matcher, BuildTarget& target);
+
+/// join_splits.cpp. Lets a Concat read a tensor in place of its pieces.
+void joinSplits(Graph& graph, Matcher& matcher);
 
 /// partition.cpp. Makes the main body a list of regions, with at most one part among them.
 void partition(Graph& graph, Site delegateSite);

@@ -51,6 +51,7 @@ Size Sizes::unknown(const Unknown& known) {
   values_[static_cast<size_t>(Case::kTypical)].back() = resultFor(known.typical);
   values_[static_cast<size_t>(Case::kMost)].back() = resultFor(known.most);
   values_[static_cast<size_t>(Case::kLikely)].back() = resultFor(known.likely);
+  values_[static_cast<size_t>(Case::kGuessed)].back() = resultFor(known.guessed);
   return size;
 }
 

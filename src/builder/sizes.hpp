@@ -24,9 +24,10 @@ enum class Case : uint8_t {
   kTypical,  ///< The typical shapes that the caller gave.
   kMost,     ///< The largest.
   kLikely,   ///< The typical shapes and every hint. What follows may be wrong.
+  kGuessed,  ///< The same, with a usual size for each input's dimension that is still not known.
 };
 
-inline constexpr std::array kCases{Case::kAny, Case::kTypical, Case::kMost, Case::kLikely};
+inline constexpr std::array kCases{Case::kAny, Case::kTypical, Case::kMost, Case::kLikely, Case::kGuessed};
 
 /// Makes and owns sizes.
 class Sizes {
@@ -37,6 +38,7 @@ class Sizes {
     std::optional<int64_t> typical = {};
     std::optional<int64_t> most = {};
     std::optional<int64_t> likely = {};
+    std::optional<int64_t> guessed = likely;
   };
 
   Size constant(int64_t value) { return noted(Expr(value).in(pool_)); }

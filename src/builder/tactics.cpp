@@ -12,6 +12,8 @@ namespace {
 
 /// A later tactic must win by this much, so that noise does not change the engine from build to build.
 constexpr double kMargin = 0.9;
+/// By how much an operator's estimates may be off.
+constexpr double kCostsError = 1.1;
 
 class TacticChooser {
  public:
@@ -44,7 +46,7 @@ class TacticChooser {
       checkShapes(node, values);
       known.push_back(std::move(values));
     }
-    const std::vector<size_t> eligible = withinLimits(*node.match.definition, known, side);
+    const std::vector<size_t> eligible = cheapestOf(node, withinLimits(*node.match.definition, known, side));
     const bool isTimed =
         isWorthTiming && !node.isEarly && eligible.size() > 1 && side.device() != nullptr && canBeTimed(graph_, node);
     node.tactic = isTimed ? fastestOf(node, eligible, *side.device()) : eligible[0];
@@ -84,6 +86,24 @@ class TacticChooser {
     }
     if (eligible.empty()) std::rethrow_exception(firstFailure);
     return eligible;
+  }
+
+  /// Where all of them have a cost, those that it cannot tell from the cheapest, with that first.
+  std::vector<size_t> cheapestOf(const Node& node, std::vector<size_t> tactics) const {
+    const auto formulaOf = [&](size_t tactic) { return node.match.plan().tactics[tactic].cost; };
+    if (std::ranges::count(tactics, -1, formulaOf) > 0) return tactics;
+    PlanValues values = graph_.evaluate(node, Case::kGuessed);
+    const auto isKnown = [&](size_t tactic) {
+      return values.evaluator()[formulaOf(tactic)].state == Evaluator::State::kKnown;
+    };
+    if (!std::ranges::all_of(tactics, isKnown)) return tactics;
+    const auto costOf = [&](size_t tactic) { return static_cast<double>(values.evaluator()[formulaOf(tactic)].value); };
+    std::ranges::stable_sort(tactics, {}, costOf);
+    const double most = costOf(tactics[0]) * kCostsError;
+    tactics.erase(
+        std::find_if(tactics.begin() + 1, tactics.end(), [&](size_t tactic) { return costOf(tactic) > most; }),
+        tactics.end());
+    return tactics;
   }
 
   size_t fastestOf(const Node& node, const std::vector<size_t>& eligible, transport::Device& device) {

@@ -1,3 +1,4 @@
+#include <sys/mman.h>
 #include <ferrule/tensor.hpp>
 
 #include <new>
@@ -39,6 +40,11 @@ std::shared_ptr<void> allocateOnHost(size_t bytes) {
   if (room < bytes) throw std::bad_alloc();
   void* block = ::operator new(room);
   std::shared_ptr<void> owner(block, [](void* held) { ::operator delete(held); });
+  // Huge pages take fewer faults, and an image's rows then share a few entries of the address cache.
+  constexpr size_t kHugePage = 2 << 20;
+  size_t huge = room;
+  if (void* first = block; std::align(kHugePage, kHugePage, first, huge) != nullptr)
+    madvise(first, huge / kHugePage * kHugePage, MADV_HUGEPAGE);
   return {std::move(owner), std::align(kAlignment, bytes, block, room)};
 }
 

@@ -107,6 +107,12 @@ PlanRecorder::PlanRecorder() : FerruleDefinition{} {
               size_t count) {
     return guarded(self, [&](Self& builder) { builder.addLaunch(orEmpty(kernel), *params, {args, count}); });
   };
+  cost = [](FerruleDefinition* self, const FerruleExpr* estimate) {
+    return guarded(self, [&](Self& builder) {
+      if (builder.counts_.tactics == 0) fail(ErrorCode::kPlugin, "a cost follows no tactic");
+      builder.result_.plan.tactics[builder.counts_.tactics - 1].cost = builder.idOf(estimate, "a cost");
+    });
+  };
   chooseLayout = [](FerruleDefinition* self, int32_t preference) -> int32_t {
     PlanWithCode& result = static_cast<Self*>(self)->result_;
     result.layoutPreference = preference;
@@ -295,6 +301,7 @@ void PlanRecorder::addTactic(const FerruleTactic& spec) {
   result_.code.push_back({spec.run, spec.module});
   if (declared.name != name) declared.name = name;
   setText(declared.scheme, spec.scheme);
+  declared.cost = -1;
   declared.needs.clear();
   declared.values.clear();
   declared.native = spec.run != nullptr;

@@ -92,6 +92,7 @@ void validateOutputs(const Plan& plan) {
 void validateTactic(const Plan& plan, const format::TacticT& tactic) {
   const auto isFormula = [&](int32_t id) { return inRange(id, plan.formulas); };
   expect(isFormula(tactic.workspace) && std::ranges::all_of(tactic.values, isFormula), "a tactic's formula is missing");
+  expect(tactic.cost == -1 || isFormula(tactic.cost), "a tactic's cost is missing");
   const auto isInPlace = [](const format::PlanOutputT& output) { return output.alias >= 0; };
   expect(tactic.native || !tactic.launches.empty() || std::ranges::all_of(plan.outputs, isInPlace),
          "a tactic has neither a function nor a launch");

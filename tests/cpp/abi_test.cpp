@@ -109,8 +109,8 @@ TEST(Abi, MembersKeepTheirPlaces) {
 TEST(Abi, MembersOfVersion2KeepTheirPlaces) {
   using Definition = FerruleDefinition;
   EXPECT_EQ(layoutOf(&Definition::outputCount, &Definition::chooseLayout, &Definition::outputTraits,
-                     &Definition::element, &Definition::part),
-            "80+8 88+8 96+8 104+8 112+8");
+                     &Definition::element, &Definition::part, &Definition::cost),
+            "80+8 88+8 96+8 104+8 112+8 120+8");
   using Traits = FerruleOutputTraits;
   EXPECT_EQ(layoutOf(&Traits::layout, &Traits::isStrided, &Traits::overwrites, &Traits::viewed, &Traits::viewOffset,
                      &Traits::viewStrides, &Traits::viewCondition),

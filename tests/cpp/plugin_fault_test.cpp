@@ -151,7 +151,7 @@ TEST(PluginFaults, AnOperatorNeverPreparesAFilesConstantThatItRefuses) {
 }
 
 TEST(PluginFaults, InADelegateOrItsGuestAreTheSame) {
-  EXPECT_THAT(failEachCall("(float[N] x) => (float[N] y) { t = zoo.Flaky(x) y = Add(t, t) }", false),
+  EXPECT_THAT(failEachCall("(float[N] x) => (float[N] y) { t = zoo.Flaky(x) u = Shrink(t) y = Add(t, u) }", false),
               testing::IsSupersetOf({"prepare", "task", "the delegate's create", "the delegate's run"}));
 }
 

@@ -180,7 +180,7 @@ def test_the_fastest_tactic_is_remembered_for_the_same_node_and_library(tmp_path
 def test_a_long_build_says_what_it_is_doing(capfd):
     nodes = "".join(f" t{i + 1} = Pad(r{i}, one)  r{i + 1} = zoo.Racer(t{i + 1})" for i in range(30))
     build(f"(float[1] r0) => (float[N] r30) <int64[2] one = {{0, 1}}> {{ {nodes} }}")
-    assert re.search(r"after \d+ s: choosing tactics for \S+, \d+ of 30\n", capfd.readouterr().err)
+    assert re.search(r"after \d+ s: choosing tactics for \S+, \d+ of 60\n", capfd.readouterr().err)
 
 
 def test_nodes_that_the_delegate_would_fold_or_merge_cost_nothing():

@@ -17,7 +17,7 @@ import ferrule
 
 DOMAIN = "ferrule.portable"
 CREATORS = [creator for creator in ferrule.registry.creators() if creator.namespace == DOMAIN]
-NAMES = {creator.name for creator in CREATORS}
+NAMES = {creator.name for creator in CREATORS} - {"FusedConv", "ConvChain", "ElementwiseChain"}  # The builder's own.
 TYPES = {np.dtype(name) for name in ("f4", "i4", "i8", "?")}
 # ONNX Runtime gives other results than these node tests expect.
 AS_ONNXRUNTIME = {

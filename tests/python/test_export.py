@@ -156,8 +156,9 @@ def test_a_name_from_the_model_does_not_become_code(tmp_path):
         (
             "(float[2] x) => (float[2] y) { y = Relu(x) }",
             "host",
-            ['"y" (Relu): the delegate runs it', "arm/cortex-m4 or c"],
+            ['Relu): its tactic "cpu" is native code', "arm/cortex-m4 or c"],
         ),
+        ("(float[2] x) => (float[2] y) { y = Shrink(x) }", "host", ['"y" (Shrink): the delegate runs it']),
         (
             "(float[2] x) => (float[2] y) { y = c.AddBias(x) }",
             "host",

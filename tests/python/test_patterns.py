@@ -28,7 +28,7 @@ def replaced(body, plugin=PATTERNED, kind="float", size=2, opset=17, **options):
     inputs = {"x": np.arange(size, dtype={"float": "float32"}.get(kind, kind)) + 3}
     engine = ferrule.build(proto, plugins=plugin, **options)
     np.testing.assert_array_equal(engine.run(inputs)["y"], by_onnxruntime(proto, inputs)[0], strict=True)
-    return sum(len(step["nodes"]) for step in steps_in(engine))
+    return sum(not node["op"].startswith("ferrule.portable") for step in steps_in(engine) for node in step["nodes"])
 
 
 @pytest.mark.parametrize(

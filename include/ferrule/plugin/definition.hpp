@@ -60,6 +60,8 @@ struct TacticOptions {
   std::vector<Expr> values = {};          ///< For `Call::value`.
   const FerruleModule* module = nullptr;  ///< For `Call::launch`.
   const char* needs = nullptr;            ///< Of the device: "sm_80", "avx2 fma".
+  /// An estimate of its time, in any unit. Of the tactics that have one, only the cheapest few are timed.
+  Expr cost = {};
 };
 
 enum class PreferLayout : int32_t {
@@ -165,7 +167,8 @@ class Definition {
   /// Gives the code with which a tactic reports this fault. `{}` in `message` stands for its detail.
   int fault(const char* message) { return abi_->fault(abi_, message); }
 
-  /// A tactic that calls `(op.*Run)(const Call&) const`, on the CPU unless `options` names a scheme.
+  /// A tactic that calls `(op.*Run)(const Call&) const` or a plain `Run(const Call&)`, on the CPU unless `options`
+  /// names a scheme.
   template <auto Run>
   void native(TacticOptions options = {}) {
     if (options.scheme == nullptr) options.scheme = "cpu";
@@ -198,6 +201,11 @@ class Definition {
   }
 
  private:
+  template <auto Run>
+  static FerruleRun adapt(void (* /*deduced*/)(const Call&)) {
+    return [](const void* /*instance*/, const FerruleCall* call) { return catchStatus([&] { Run(Call(*call)); }); };
+  }
+
   template <auto Run, class Op>
   static FerruleRun adapt(void (Op::* /*deduced*/)(const Call&) const) {
     return [](const void* instance, const FerruleCall* call) {
@@ -235,6 +243,7 @@ class Definition {
     const FerruleTactic tactic{name,          options.scheme, run,          options.module, own(options.workspace),
                                values.data(), values.size(),  options.needs};
     throwStatus(abi_->tactic(abi_, &tactic));
+    if (options.cost) throwStatus(abi_->cost(abi_, own(options.cost)));
   }
 
   FerruleDefinition* abi_;

@@ -28,6 +28,13 @@ TensorLayout layoutFor(Definition& op, size_t rank) {
   return rank >= 3 ? op.chooseLayout() : TensorLayout::kPlanar;
 }
 
+Input inputIn(Definition& op, Types types, TensorLayout layout) {
+  if (layout == TensorLayout::kPlanar) return stridedInput(op, "x", types);
+  const Input x = denseInput(op, "x", types, {.layout = layout});
+  require(x.rank() >= 3, "only an image has its channels last");
+  return x;
+}
+
 Output denseOutput(Definition& op, const char* name, DataType type, const Dims& dims) {
   requireIndexable(op, dims);
   return op.output(name, type, dims);

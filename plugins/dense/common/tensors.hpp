@@ -29,6 +29,9 @@ Input stridedInput(Definition& op, const char* name, Types types, InputOptions o
 /// The layout of an output of `rank` axes. Only an image has a choice.
 TensorLayout layoutFor(Definition& op, size_t rank);
 
+/// For an operator whose tactic for the CPU needs channels last. It declares the input in the layout that it is given.
+Input inputIn(Definition& op, Types types, TensorLayout layout);
+
 Output denseOutput(Definition& op, const char* name, DataType type, const Dims& dims);
 /// Written with any strides.
 Output stridedOutput(Definition& op, const char* name, DataType type, const Dims& dims, OutputOptions options = {});

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "common/launch.hpp"
+#include "cpu/loops.hpp"
 #include "elementwise.kernel.h"
 #include "movement/copy.hpp"
 
@@ -86,10 +87,21 @@ void Elementwise::define(Definition& op) const {
   const DataType type = givesTruth(code) ? kBool : operands[code == kWhere ? 1 : 0].type();
   // A third operand is read after the result was first written, and may be the same tensor as the first.
   const ElementwiseTensors tensors(op, operands, type, !isVariadic || operands.size() == 2);
+  const auto isFloat32 = [](const Input& operand) { return operand.type() == kFloat32; };
+  if (isChainCode(code) && operands.size() <= 2 && std::ranges::all_of(operands, isFloat32))
+    op.native<&Elementwise::runOnCpu>({.values = {operands.size()}});
   op.kernels(kElementwiseKernels);
   if (code == kWhere) return launchChoice(op, tensors);
   if (operands.size() == 1) return launchMap(op, tensors);
   for (size_t second = 1; second < operands.size(); ++second) launchCombination(op, tensors, second);
+}
+
+void Elementwise::runOnCpu(const Call& call) const {
+  const auto inputs = static_cast<int>(call.value(0));
+  ChainStep step{code, 0, inputs - 1, alpha(), beta()};
+  if (code == kClip && call.input(1)) step.alpha = *call.input(1).data<float>();
+  if (code == kClip && call.input(2)) step.beta = *call.input(2).data<float>();
+  runChain(call, inputs, {&step, 1});
 }
 
 std::vector<Input> Elementwise::declareOperands(Definition& op) const {
@@ -126,6 +138,7 @@ void Elementwise::launchMap(Definition& op, const ElementwiseTensors& tensors) c
 /// Its bounds are fields before opset 11, and inputs from then on.
 void Elementwise::launchClip(Definition& op, const ElementwiseTensors& tensors, const Input& least,
                              const Input& most) const {
+  if (tensors.resultType == kFloat32) op.native<&Elementwise::runOnCpu>({.values = {1}});
   op.kernels(kElementwiseKernels);
   if (isFloat(tensors.resultType)) {
     // As in ONNX Runtime, an absent bound is the type's largest number, so infinity does not pass.

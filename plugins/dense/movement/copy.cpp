@@ -2,6 +2,7 @@
 
 #include "common/launch.hpp"
 #include "copy.kernel.h"
+#include "cpu/loops.hpp"
 
 namespace ferrule::dense {
 namespace {
@@ -28,6 +29,33 @@ Expr launchCompactCopy(Definition& op, const StridedCopy& copy) {
   return fits;
 }
 
+/// For each copy: whether it is needed, its tensors and starts, its rank, and each axis's size and strides.
+Dims valuesOf(const Definition& op, const std::vector<StridedCopy>& copies) {
+  Dims values{op.constant(std::ssize(copies))};
+  for (const StridedCopy& copy : copies) {
+    values.insert(values.end(), {copy.isNeeded, copy.from.abi().index, copy.to.index, copy.fromStart, copy.toStart,
+                                 copy.dims.size()});
+    for (size_t axis = 0; axis < copy.dims.size(); ++axis)
+      values.insert(values.end(), {copy.dims[axis], copy.toStrides[axis], copy.fromStrides[axis]});
+  }
+  return values;
+}
+
+void copyOnCpu(const Call& call) {
+  const int64_t* next = call.abi().values;
+  for (int64_t left = *next++; left > 0; --left) {
+    const bool isNeeded = next[0] != 0;
+    const float* from = call.input(next[1]).data<float>() + next[3];
+    float* to = call.output(next[2]).data<float>() + next[4];
+    const int64_t* axes = next + 6;
+    next = axes + 3 * next[5];
+    if (!isNeeded) continue;
+    StridedLoop loop;
+    for (; axes != next; axes += 3) loop.add({axes[0], {axes[1], axes[2]}});
+    copyStrided(call, loop, from, to);
+  }
+}
+
 }  // namespace
 
 const FerruleModule& copyKernels() {
@@ -35,6 +63,8 @@ const FerruleModule& copyKernels() {
 }
 
 void declareCopies(Definition& op, const std::vector<StridedCopy>& copies) {
+  if (!copies.empty() && elementSizeOf(copies[0].from) == sizeof(float))
+    op.native<copyOnCpu>({.values = valuesOf(op, copies)});
   op.kernels(kCopyKernels);
   for (const StridedCopy& copy : copies) launchCopy(op, copy);
 }

@@ -76,7 +76,7 @@ void MoveBlocks::define(Definition& op) const {
   const Expr width = toSpace ? x.dim(3) : x.dim(3) / side;
   const Dims shape =
       toSpace ? Dims{x.dim(0), channels, height * side, width * side} : Dims{x.dim(0), channels * area, height, width};
-  const Output y = stridedOutput(op, "y", x.type(), shape);
+  const Output y = stridedOutput(op, "y", x.type(), shape, {.layout = op.chooseLayout()});
 
   // Both tensors as [N, channels, height, row in the block, width, column in the block].
   const Dims wide = toSpace ? stridesOf(y) : stridesOf(x);

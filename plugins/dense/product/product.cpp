@@ -46,6 +46,18 @@ struct Product {
   std::optional<Input> c = {};
 };
 
+/// Whether it is a layer of constant weights, with at most a constant bias for each column.
+bool isLinearLayer(const Product& product) {
+  const TensorView weights = product.b.constant();
+  if (!weights || weights.rank() != 2 || weights.count() == 0 || product.alpha != 1 || product.a.rank() > 3)
+    return false;
+  if (!product.c) return true;
+  const TensorView bias = product.c->constant();
+  const int64_t columns = weights.dim(product.transposesB ? 0 : 1);
+  return product.beta == 1 && bias && bias.rank() > 0 && bias.count() == columns && bias.dim(-1) == columns;
+}
+
+template <auto RunOnCpu>
 void defineProduct(Definition& op, const Product& product) {
   const auto& [a, b, transposesA, transposesB, alpha, beta, c] = product;
   const Matrices left(op, a, transposesA && a.rank() > 1);
@@ -59,6 +71,12 @@ void defineProduct(Definition& op, const Product& product) {
   const Dims added = c ? strideOver(op, *c, dims, "c does not broadcast to the product") : repeated(op, dims.size(), 0);
   const Output y = denseOutput(op, "y", kFloat32, shape);
 
+  if (isLinearLayer(product)) {
+    const bool isStack = left.dims.size() == 3;
+    op.native<RunOnCpu>(Linear::tactic(op, isStack ? left.dims[0] : Expr(1), isStack ? left.strides[0] : Expr(0),
+                                       left.rows(), left.rowStride(), left.columnStride(),
+                                       b.constant().dim(transposesB ? 1 : 0)));
+  }
   op.kernels(kProductKernels);
   // A linear layer is one product, of all the rows.
   const bool isLinear = b.rank() <= 2 && (!c || c->rank() <= 1);
@@ -88,11 +106,11 @@ void Gemm::define(Definition& op) const {
     product.beta = beta;
     product.c = c;
   }
-  defineProduct(op, product);
+  defineProduct<&Gemm::runOnCpu>(op, product);
 }
 
 void MatMul::define(Definition& op) const {
-  defineProduct(op, {stridedInput(op, "a", kFloat32), stridedInput(op, "b", kFloat32)});
+  defineProduct<&MatMul::runOnCpu>(op, {stridedInput(op, "a", kFloat32), stridedInput(op, "b", kFloat32)});
 }
 
 }  // namespace ferrule::dense

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/operator.hpp"
+#include "product/linear.hpp"
 
 namespace ferrule::dense {
 
@@ -12,6 +13,7 @@ struct Gemm : Dense {
   float beta = 1;
   int64_t transA = 0;
   int64_t transB = 0;
+  Linear linear;
 
   void fields(FieldList& field) {
     field("alpha", alpha);
@@ -20,13 +22,21 @@ struct Gemm : Dense {
     field("transB", transB);
   }
 
+  void prepare(const Preparation& preparation) { linear.prepare(preparation, transB != 0, true); }
+  void restore(size_t /*input*/, void* bytes) const { linear.restore(bytes); }
   void define(Definition& op) const;
+  void runOnCpu(const Call& call) const { linear.run(call); }
 };
 
 /// As NumPy's matmul.
 struct MatMul : Dense {
   static constexpr const char* kName = "MatMul";
+  Linear linear;
+
+  void prepare(const Preparation& preparation) { linear.prepare(preparation, false, false); }
+  void restore(size_t /*input*/, void* bytes) const { linear.restore(bytes); }
   void define(Definition& op) const;
+  void runOnCpu(const Call& call) const { linear.run(call); }
 };
 
 }  // namespace ferrule::dense

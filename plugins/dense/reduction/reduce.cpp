@@ -3,10 +3,22 @@
 #include <algorithm>
 
 #include "common/launch.hpp"
+#include "cpu/loops.hpp"
 #include "reduce.kernel.h"
 
 namespace ferrule::dense {
 namespace {
+
+/// Its values are its code, and the output's stride along each axis of the input.
+void reduceOnCpu(const Call& call) {
+  const TensorView x = call.input(0);
+  StridedLoop loop;
+  for (int axis = 0; axis < x.rank(); ++axis) loop.add({x.dim(axis), {x.stride(axis), call.value(1 + axis)}});
+  const Reducer reducer = call.value(0) == kReduceMax    ? Reducer::kMax
+                          : call.value(0) == kReduceMean ? Reducer::kMean
+                                                         : Reducer::kSum;
+  if (!reduceStrided(call, reducer, loop)) call.launch(0);
+}
 
 struct Reduction {
   int code;
@@ -44,9 +56,20 @@ struct Reduction {
   }
 
   void declareTactics(Definition& op) const {
+    if (x.type() == kFloat32 && code <= kReduceMax) {
+      Dims values{op.constant(code)};
+      for (int axis = 0; axis < x.rank(); ++axis) values.push_back(select(isReduced[axis], 0, yStrides[axis]));
+      op.native<reduceOnCpu>(
+          {.workspace = 4 * op.workers() * productOf(op, keptShape()), .values = values, .module = &kReduceKernels});
+      launchGeneral(op, op.constant(0));
+    }
     op.kernels(kReduceKernels);
+    launchGeneral(op, launchCompact(op));
+  }
+
+  void launchGeneral(Definition& op, Expr isDone) const {
     Launch launch(op, isFloat(x.type()) ? "reduceFloats" : "reduceIntegers");
-    launch.onlyIf(1 - launchCompact(op)).pass(code, x, y, x.type());
+    launch.onlyIf(1 - isDone).pass(code, x, y, x.type());
     launch.rows(x.shape(), isReduced, {stridesOf(x)}).axes(yStrides);
     if (isFloat(x.type())) launch.pass(power);
     launch.declare();

@@ -17,21 +17,20 @@ struct Convolution {
   Output y{};
 
   /// Declares the inputs.
-  Convolution(Definition& op, const Window& window, int64_t group)
-      : x(stridedInput(op, "x", kFloat32)),
+  Convolution(Definition& op, const Window& window, int64_t group, TensorLayout layout = TensorLayout::kPlanar)
+      : x(inputIn(op, kFloat32, layout)),
         weights(denseInput(op, "w", kFloat32, {.rank = x.rank()})),
         bias(denseInput(op, "b", kFloat32, {.rank = 1, .optional = true})),
         groups(group) {
     require(groups >= 1 && x.rank() >= 2, "it needs a group, and an input with channels");
     const Dims filter = weights.shape();
-    axes = window.axesOver(op, x, Dims(filter.begin() + 2, filter.end()));
+    axes = window.axesOver(op, x.shape(), Dims(filter.begin() + 2, filter.end()));
   }
 
-  void declareOutput(Definition& op, Expr channels) {
+  void findShape(Definition& op, Expr channels) {
     filters = channels;
     if (bias) require(op, equal(bias.dim(0), filters), "its bias does not fit the channels");
     dims = outputShapeOf(x, filters, axes);
-    y = stridedOutput(op, "y", kFloat32, dims, {.layout = op.chooseLayout()});
   }
 
   /// A launch with the parameters of FILTERS, and a window of `axisCount` axes.
@@ -52,14 +51,40 @@ struct Convolution {
 
 }  // namespace
 
+void Conv::fields(FieldList& field) {
+  window.fields(field);
+  field("group", group);
+  if (code != kFused) return;
+  fused.fields(field);
+  field("any_layout", readsAnyLayout);
+}
+
 void Conv::define(Definition& op) const {
-  Convolution node(op, window, group);
+  const TensorLayout layout = op.chooseLayout(PreferLayout::kChannelsLast);
+  const bool isChannelsLast = layout == TensorLayout::kChannelsLast;
+  Convolution node(op, window, group, readsAnyLayout != 0 ? TensorLayout::kPlanar : layout);
   const Input& x = node.x;
   const Expr filters = node.weights.dim(0);
   require(op, equal(x.dim(1), node.weights.dim(1) * group) * equal(filters % group, 0),
           "its weights do not fit the channels");
-  for (WindowAxis& axis : node.axes) placeWindow(op, axis);
-  node.declareOutput(op, filters);
+  for (WindowAxis& axis : node.axes) window.convolveAlong(op, axis);
+  node.findShape(op, filters);
+
+  const TunedConv::Node tuned{x.dim(0), node.weights, node.bias, group, node.axes, readsAnyLayout == 0};
+  const bool isTuned = isChannelsLast && TunedConv::suits(tuned);
+  require(isTuned || code != kFused, "it needs constant weights, and channels last");
+  OutputOptions options{.layout = layout, .strided = !isTuned};
+  if (fused.epilogue.residual != Epilogue::kNoResidual) {
+    const Input residual = denseInput(op, "residual", kFloat32, {.rank = x.rank(), .layout = layout});
+    for (int axis = 0; axis < x.rank(); ++axis)
+      require(op, equal(residual.dim(axis), node.dims[axis]), "its residual has another shape");
+    options.overwrites = {residual};
+  }
+  requireIndexable(op, node.dims);
+  node.y = op.output("y", kFloat32, node.dims, options);
+  for (const TacticOptions& tactic : isTuned ? TunedConv::tacticsFor(op, tuned) : std::vector<TacticOptions>())
+    op.native<&Conv::runOnCpu>(tactic);
+  if (code == kFused) return;
 
   op.kernels(kConvKernels);
   // A thread takes up to four filters of a group.
@@ -72,24 +97,13 @@ void Conv::define(Definition& op) const {
   node.stridedLaunch(op, "convolve").onlyIf(1 - isCompact).declare(threads);
 }
 
-void Conv::placeWindow(Definition& op, WindowAxis& axis) const {
-  if (window.keepsSize()) {
-    axis.steps = ceilDiv(axis.size, axis.stride);
-    const Expr needed = (axis.steps - 1) * axis.stride + axis.reach() - axis.size;
-    // Where the windows leave the end of the image unread, ONNX Runtime moves them inwards by this much.
-    window.sharePadding(axis, needed + less(needed, 0));
-  } else {
-    axis.steps = axis.room() / axis.stride + 1;
-  }
-  require(op, less(0, axis.steps), "its window does not fit the padded image");
-}
-
 void ConvTranspose::define(Definition& op) const {
   Convolution node(op, window, group);
   require(op, equal(node.x.dim(1), node.weights.dim(0)) * equal(node.x.dim(1) % group, 0),
           "its weights do not fit the channels");
   placeWindows(op, node.axes);
-  node.declareOutput(op, node.weights.dim(1) * group);
+  node.findShape(op, node.weights.dim(1) * group);
+  node.y = stridedOutput(op, "y", kFloat32, node.dims, {.layout = op.chooseLayout()});
   op.kernels(kConvKernels);
   node.stridedLaunch(op, "convolveTransposed").declare(productOf(op, node.dims));
 }

@@ -1,24 +1,35 @@
 #pragma once
 
 #include "common/operator.hpp"
+#include "window/tuned_conv.hpp"
 #include "window/window.hpp"
 
 namespace ferrule::dense {
 
-struct Conv : Dense {
-  static constexpr const char* kName = "Conv";
+/// The builder makes a FusedConv of a Conv and the nodes after it. That has only the CPU's tactics, and may add a
+/// fourth input of its output's shape.
+struct Conv : Family {
+  enum { kPlain, kFused };
   Window window;
   int64_t group = 1;
+  EpilogueFields fused;
+  int64_t readsAnyLayout = 0;  ///< For an input of few channels, which is not worth converting first.
 
-  void fields(FieldList& field) {
-    window.fields(field);
-    field("group", group);
+  static std::span<const Variant> variants() {
+    static constexpr Variant kVariants[] = {{"Conv", "1", kPlain}, {"FusedConv", "1", kFused}};
+    return kVariants;
   }
 
+  void fields(FieldList& field);
+  void setUp(const FerruleHost& /*host*/) { fused.setUp(); }
+  void prepare(const Preparation& preparation) { tuned_.prepare(preparation, 1, group); }
+  void restore(size_t /*input*/, void* bytes) const { tuned_.restore(bytes); }
   void define(Definition& op) const;
 
  private:
-  void placeWindow(Definition& op, WindowAxis& axis) const;
+  void runOnCpu(const Call& call) const { tuned_.run(call, fused.epilogue); }
+
+  TunedConv tuned_;
 };
 
 /// Its window slides over the output: tap `t` adds the input's element `i` to `i * stride - before + t * dilation`.

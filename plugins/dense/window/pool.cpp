@@ -1,5 +1,6 @@
 #include "window/pool.hpp"
 
+#include "cpu/resampling.hpp"
 #include "pool.kernel.h"
 
 namespace ferrule::dense {
@@ -30,12 +31,14 @@ void Pool::fields(FieldList& field) {
 
 void Pool::define(Definition& op) const {
   require(power >= 1, "its p must be at least 1");
-  const Input x = stridedInput(op, "x", kFloat32);
-  WindowAxes axes = window.axesOver(op, x, constantsOf(op, window.kernelShape));
+  const TensorLayout layout = op.chooseLayout(PreferLayout::kChannelsLast);
+  const Input x = inputIn(op, kFloat32, layout);
+  WindowAxes axes = window.axesOver(op, x.shape(), constantsOf(op, window.kernelShape));
   for (WindowAxis& axis : axes) placeWindow(op, axis);
   const Dims dims = outputShapeOf(x, x.dim(1), axes);
   const Expr threads = productOf(op, dims);
-  const Output y = stridedOutput(op, "y", kFloat32, dims, {.layout = op.chooseLayout()});
+  requireIndexable(op, dims);
+  const Output y = op.output("y", kFloat32, dims, {.layout = layout, .strided = layout == TensorLayout::kPlanar});
 
   if (code == kMaxPool && op.outputCount() > 1) {
     const Output indices = denseOutput(op, "indices", kInt64, dims);
@@ -43,6 +46,14 @@ void Pool::define(Definition& op) const {
     Launch launch = stridedPool(op, "findMaxima", x, y, axes);
     passImage(launch.pass(indices), stridesOfIndices(op, x.shape()));
     return launch.declare(threads);
+  }
+  const auto isCutShort = [&](const WindowAxis& axis) { return window.keepsSize() && axis.dilation.constant() != 1; };
+  if (layout == TensorLayout::kChannelsLast && axes.size() <= 2 && code != kLpPool &&
+      std::ranges::none_of(axes, isCutShort)) {
+    Dims values = slidingValues(op, axes);
+    values.insert(values.end(),
+                  {countedEnd(op, axes[0]), axes.size() == 2 ? countedEnd(op, axes[1]) : op.constant(-1)});
+    op.native<&Pool::runOnCpu>({.values = values});
   }
   op.kernels(kPoolKernels);
   Expr isCompact = op.constant(0);
@@ -52,11 +63,11 @@ void Pool::define(Definition& op) const {
       isCompact = isCompact * equal(axes[axis - 2].size, x.dim(axis));
     Launch compact(op, "poolPlanes");
     passWindow(compact.onlyIf(isCompact).pass(x, y, code == kMaxPool ? 1 : 0), axes, 2);
-    passEnds(compact, axes, 2);
+    passEnds(op, compact, axes, 2);
     compact.declare(threads);
   }
   Launch launch = stridedPool(op, "pool", x, y, axes);
-  passEnds(launch.onlyIf(1 - isCompact).pass(code, static_cast<float>(power)), axes, 3);
+  passEnds(op, launch.onlyIf(1 - isCompact).pass(code, static_cast<float>(power)), axes, 3);
   launch.declare(threads);
 }
 
@@ -79,14 +90,23 @@ void Pool::placeWindow(Definition& op, WindowAxis& axis) const {
   }
 }
 
-/// For each of `count` axes, the end of the padding that an average counts, or -1.
-void Pool::passEnds(Launch& launch, const WindowAxes& axes, size_t count) const {
+/// The end of the padding that an average counts, or -1.
+Expr Pool::countedEnd(const Definition& op, const WindowAxis& axis) const {
+  if (countsPadding == 0) return op.constant(-1);
   const bool countsAll = code == kEarlyAveragePool && ceilMode == 0;
+  return axis.size + axis.after + (countsAll ? axis.reach() : Expr(0));
+}
+
+/// Passes that for each of `count` axes.
+void Pool::passEnds(const Definition& op, Launch& launch, const WindowAxes& axes, size_t count) const {
   for (size_t i = axes.size(); i < count; ++i) launch.pass(-1);
-  for (const WindowAxis& axis : axes) {
-    const Expr end = axis.size + axis.after + (countsAll ? axis.reach() : Expr(0));
-    launch.pass(countsPadding != 0 ? end : Expr(-1));
-  }
+  for (const WindowAxis& axis : axes) launch.pass(countedEnd(op, axis));
+}
+
+void Pool::runOnCpu(const Call& call) const {
+  constexpr size_t kEnds = 2 * Sliding::kValues;
+  poolImages(call, {Images::of(call.input(0)), Images::of(call.output(0)), Sliding::of(call, 0),
+                    Sliding::of(call, Sliding::kValues), code == kMaxPool, call.value(kEnds), call.value(kEnds + 1)});
 }
 
 /// With a storage_order of 1, the first axis after the channels is the innermost.

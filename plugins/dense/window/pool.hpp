@@ -27,7 +27,9 @@ struct Pool : Family {
 
  private:
   void placeWindow(Definition& op, WindowAxis& axis) const;
-  void passEnds(Launch& launch, const WindowAxes& axes, size_t count) const;
+  Expr countedEnd(const Definition& op, const WindowAxis& axis) const;
+  void runOnCpu(const Call& call) const;
+  void passEnds(const Definition& op, Launch& launch, const WindowAxes& axes, size_t count) const;
   Dims stridesOfIndices(const Definition& op, const Dims& dims) const;
 };
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/launch.hpp"
+#include "cpu/resampling.hpp"
 #include "resize.kernel.h"
 
 namespace ferrule::dense {
@@ -38,6 +39,16 @@ Dims keptAxes(const Definition& op, const Input& x, const Resizing& resizing) {
   return areKept;
 }
 
+/// The table has the entries of the innermost axis first.
+void resizeOnCpu(const Call& call) {
+  call.launch(0);
+  if (call.value(0) == 0) return call.launch(1);
+  const Images y = Images::of(call.output(0));
+  const int64_t pitch = call.value(1);
+  const int32_t* columns = call.workspace<int32_t>() + y.channels * pitch;
+  if (y.channels > 0) resizeImages(call, {Images::of(call.input(0)), y, columns + y.width * pitch, columns, pitch});
+}
+
 }  // namespace
 
 void Resize::fields(FieldList& field) {
@@ -65,30 +76,42 @@ void Resize::setUp(const FerruleHost& /*host*/) {
 }
 
 void Resize::define(Definition& op) const {
-  const Input x = stridedInput(op, "x", filter == kNearest ? kAllTypes : kFloat32);
+  const TensorLayout layout = op.chooseLayout(PreferLayout::kChannelsLast);
+  const Input x = inputIn(op, filter == kNearest ? kAllTypes : kFloat32, layout);
   const Resizing resizing = declareResizing(op, x);
   const Dims& dims = resizing.dims;
-  const TensorLayout layout = layoutFor(op, x.rank());
-  const Output y = stridedOutput(op, "y", x.type(), dims, {.layout = layout});
+  requireIndexable(op, dims);
+  const Output y = op.output("y", x.type(), dims, {.layout = layout, .strided = layout == TensorLayout::kPlanar});
 
   const Expr pitch = 2 + mostTaps(op, x, dims);
   const Expr entries = select(productOf(op, dims), std::accumulate(dims.begin(), dims.end(), op.constant(0)), 0);
   requireIndexable(op, {entries, pitch});
-  op.kernels(kResizeKernels, {.workspace = 4 * entries * pitch});
-  Launch table(op, "tabulate");
-  table.pass(Arg::workspace(), pitch, filter, mapping, rounding, cubicCoefficient);
-  table.pass(antialiases != 0 ? 1 : 0, excludesOutside != 0 ? 1 : 0).walk(dims, layout).axes(x.shape());
-  table.axes(keptAxes(op, x, resizing)).axes(resizing.scales).axes(resizing.cropStarts).axes(resizing.cropEnds);
-  table.declare(entries);
+  const Dims areKept = keptAxes(op, x, resizing);
+  const auto launchBoth = [&] {
+    Launch table(op, "tabulate");
+    table.pass(Arg::workspace(), pitch, filter, mapping, rounding, cubicCoefficient);
+    table.pass(antialiases != 0 ? 1 : 0, excludesOutside != 0 ? 1 : 0).walk(dims, layout).axes(x.shape());
+    table.axes(areKept).axes(resizing.scales).axes(resizing.cropStarts).axes(resizing.cropEnds);
+    table.declare(entries);
 
-  Launch launch(op, filter == kNearest ? "takeNearest" : "interpolate");
-  launch.pass(x, y, Arg::workspace(), pitch, x.rank()).walk(dims, layout).axes(stridesOf(x)).operand(stridesOf(y));
-  if (filter == kNearest) {
-    launch.pass(elementSizeOf(x), Arg(bitsOf(extrapolated, x.type())));
-  } else {
-    launch.pass(extrapolated);
+    Launch launch(op, filter == kNearest ? "takeNearest" : "interpolate");
+    launch.pass(x, y, Arg::workspace(), pitch, x.rank()).walk(dims, layout).axes(stridesOf(x)).operand(stridesOf(y));
+    if (filter == kNearest) {
+      launch.pass(elementSizeOf(x), Arg(bitsOf(extrapolated, x.type())));
+    } else {
+      launch.pass(extrapolated);
+    }
+    launch.declare();
+  };
+  const bool isImage =
+      layout == TensorLayout::kChannelsLast && x.rank() == 4 && x.type() == kFloat32 && mapping != kCropAndResize;
+  if (const Expr keepsChannels = isImage ? areKept[0] * areKept[1] : op.constant(0); keepsChannels.constant() != 0) {
+    op.native<resizeOnCpu>(
+        {.workspace = 4 * entries * pitch, .values = {keepsChannels, pitch}, .module = &kResizeKernels});
+    launchBoth();
   }
-  launch.declare();
+  op.kernels(kResizeKernels, {.workspace = 4 * entries * pitch});
+  launchBoth();
 }
 
 Resizing Resize::declareResizing(Definition& op, const Input& x) const {

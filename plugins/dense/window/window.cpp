@@ -12,22 +12,14 @@ bool isListOf(const Ints& list, size_t size, int64_t least) {
 
 }  // namespace
 
-void Window::fields(FieldList& field) {
-  field("auto_pad", autoPad);
-  field("kernel_shape", kernelShape);
-  field("strides", strides);
-  field("dilations", dilations);
-  field("pads", pads);
-}
-
 Window::Padding Window::padding() const {
   if (autoPad.empty()) return kAsListed;
   return static_cast<Padding>(choiceOf("auto_pad", autoPad, {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
 }
 
-WindowAxes Window::axesOver(Definition& op, const Input& x, const Dims& taps) const {
-  require(x.rank() >= 3 && x.rank() <= 5, "it takes images of one to three dimensions");
-  const size_t count = x.rank() - 2;
+WindowAxes Window::axesOver(Definition& op, const Dims& shape, const Dims& taps) const {
+  require(shape.size() >= 3 && shape.size() <= 5, "it takes images of one to three dimensions");
+  const size_t count = shape.size() - 2;
   require(taps.size() == count && isListOf(kernelShape, count, 1) && isListOf(strides, count, 1) &&
               isListOf(dilations, count, 1) && isListOf(pads, 2 * count, 0),
           "its kernel_shape, strides, dilations or pads do not fit the image");
@@ -37,7 +29,7 @@ WindowAxes Window::axesOver(Definition& op, const Input& x, const Dims& taps) co
   const Ints used = padding() == kAsListed ? pads : Ints();
   WindowAxes axes;
   for (size_t i = 0; i < count; ++i) {
-    const WindowAxis axis{.size = x.dim(static_cast<int>(i) + 2),
+    const WindowAxis axis{.size = shape[i + 2],
                           .taps = taps[i],
                           .stride = listed(strides, i, 1),
                           .dilation = listed(dilations, i, 1),
@@ -50,9 +42,28 @@ WindowAxes Window::axesOver(Definition& op, const Input& x, const Dims& taps) co
   return axes;
 }
 
+void Window::convolveAlong(Definition& op, WindowAxis& axis) const {
+  if (keepsSize()) {
+    axis.steps = ceilDiv(axis.size, axis.stride);
+    const Expr needed = (axis.steps - 1) * axis.stride + axis.reach() - axis.size;
+    // Where the windows leave the end of the image unread, ONNX Runtime moves them inwards by this much.
+    sharePadding(axis, needed + less(needed, 0));
+  } else {
+    axis.steps = axis.room() / axis.stride + 1;
+  }
+  require(op, less(0, axis.steps), "its window does not fit the padded image");
+}
+
 void Window::sharePadding(WindowAxis& axis, Expr total) const {
   axis.before = truncatedQuotient(total + (padding() == kSameUpper ? 0 : 1), 2);
   axis.after = total - axis.before;
+}
+
+Dims slidingValues(const Definition& op, const WindowAxes& axes) {
+  Dims values;
+  for (const WindowAxis& axis : axes) values.insert(values.end(), {axis.taps, axis.stride, axis.dilation, axis.before});
+  if (axes.size() == 1) values.insert(values.end(), {op.constant(1), op.constant(1), op.constant(1), op.constant(0)});
+  return values;
 }
 
 Dims outputShapeOf(const Input& x, Expr channels, const WindowAxes& axes) {

@@ -34,12 +34,21 @@ struct Window {
   Ints dilations;
   Ints pads;
 
-  void fields(FieldList& field);
+  void fields(auto&& field) {
+    field("auto_pad", autoPad);
+    field("kernel_shape", kernelShape);
+    field("strides", strides);
+    field("dilations", dilations);
+    field("pads", pads);
+  }
+
   Padding padding() const;
   bool keepsSize() const { return padding() >= kSameUpper; }
 
-  /// The axes of `x` after its channels, with the listed padding, and as yet no `steps`.
-  WindowAxes axesOver(Definition& op, const Input& x, const Dims& taps) const;
+  /// The axes of an image's shape after its channels, with the listed padding, and as yet no `steps`.
+  WindowAxes axesOver(Definition& op, const Dims& shape, const Dims& taps) const;
+  /// Gives such an axis the `steps` and the padding of a convolution.
+  void convolveAlong(Definition& op, WindowAxis& axis) const;
   /// Shares `total` between `before` and `after`, as auto_pad says.
   void sharePadding(WindowAxis& axis, Expr total) const;
 };
@@ -51,6 +60,8 @@ Expr truncatedQuotient(Expr a, Expr b);
 
 /// Passes `count` times `WINDOW_AXIS`, of which the image's own are the last.
 void passWindow(Launch& launch, const WindowAxes& axes, size_t count);
+/// The values from which a tactic for the CPU reads the `Sliding` of the rows and of the columns.
+Dims slidingValues(const Definition& op, const WindowAxes& axes);
 /// Passes `IMAGE`.
 void passImage(Launch& launch, const Dims& strides);
 

@@ -139,6 +139,21 @@ void deinterleave(const float* from, int64_t depth, int64_t channels, int64_t pi
   if (done < pixels) transpose(from + done * depth, depth, pixels - done, channels, planes + done, planeStride);
 }
 
+void copyPixels(FloatPointer from, int64_t fromPitch, FloatPointer to, int64_t toPitch, int64_t channels,
+                int64_t pixels) {
+  if (!from.isFloat32() || !to.isFloat32()) {
+    for (int64_t i = 0; i < pixels; ++i) convertElements(from + i * fromPitch, channels, to + i * toPitch);
+    return;
+  }
+  const auto* source = static_cast<const float*>(from.data);
+  auto* target = static_cast<float*>(to.data);
+  for (; pixels > 0; --pixels, source += fromPitch, target += toPitch) {
+    int64_t c = 0;
+    for (; c + kLanes <= channels; c += kLanes) storeFloats(loadFloats(source + c), target + c);
+    if (c < channels) storeFloats(loadFloats(source + c, channels - c), target + c, channels - c);
+  }
+}
+
 }  // namespace
 }  // namespace ferrule::ops::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -148,6 +163,7 @@ namespace ferrule::ops {
 namespace {
 
 HWY_EXPORT(convertElements);
+HWY_EXPORT(copyPixels);
 HWY_EXPORT(interleave);
 HWY_EXPORT(deinterleave);
 
@@ -185,6 +201,30 @@ void toPlanes(const float* from, int64_t depth, int64_t channels, int64_t pixels
     turn(from + first * depth, depth, channels, count, stage.data(), kStagedPixels);
     for (int64_t c = 0; c < channels; ++c)
       convert(&stage[c * kStagedPixels], count, planes + (c * planeStride + first));
+  }
+}
+
+void Pixels::read(int64_t image, int64_t channel, int64_t channels, int64_t pixel, int64_t pixels, float* to,
+                  int64_t depth) const {
+  if (pitch_ == 1) return toChannelsLast(at(image, channel, pixel), channelStride_, channels, pixels, to, depth);
+  if (channels < depth) std::fill_n(to, pixels * depth, 0.0F);
+  HWY_DYNAMIC_DISPATCH(copyPixels)(at(image, channel, pixel), pitch_, to, depth, channels, pixels);
+}
+
+void Pixels::write(const float* from, int64_t depth, int64_t image, int64_t channel, int64_t channels, int64_t pixel,
+                   int64_t pixels) const {
+  if (pitch_ == 1) return toPlanes(from, depth, channels, pixels, at(image, channel, pixel), channelStride_);
+  HWY_DYNAMIC_DISPATCH(copyPixels)(const_cast<float*>(from), depth, at(image, channel, pixel), pitch_, channels,
+                                   pixels);
+}
+
+void Pixels::prefetch(int64_t image, int64_t channel, int64_t channels, int64_t pixel, int64_t pixels) const {
+  if (pitch_ != 1) {
+    for (int64_t i = 0; i < pixels; ++i) ops::prefetch(at(image, channel, pixel + i), channels);
+  } else if (channelStride_ == pixels) {
+    ops::prefetch(at(image, channel, pixel), channels * pixels);
+  } else {
+    for (int64_t i = 0; i < channels; ++i) ops::prefetch(at(image, channel + i, pixel), pixels);
   }
 }
 

@@ -45,6 +45,30 @@ void toChannelsLast(FloatPointer planes, int64_t planeStride, int64_t channels, 
 void toPlanes(const float* from, int64_t depth, int64_t channels, int64_t pixels, FloatPointer planes,
               int64_t planeStride);
 
+/// The images of a tensor of four axes, which is dense and planar or has its channels last.
+class Pixels {
+ public:
+  explicit Pixels(const plugin::TensorView& tensor)
+      : first_(tensor), imageStride_(tensor.stride(0)), channelStride_(tensor.stride(1)), pitch_(tensor.stride(3)) {}
+
+  /// From some channels to [pixel][depth], and back, as the two functions above. Pixels are counted row by row.
+  void read(int64_t image, int64_t channel, int64_t channels, int64_t pixel, int64_t pixels, float* to,
+            int64_t depth) const;
+  void write(const float* from, int64_t depth, int64_t image, int64_t channel, int64_t channels, int64_t pixel,
+             int64_t pixels) const;
+  void prefetch(int64_t image, int64_t channel, int64_t channels, int64_t pixel, int64_t pixels) const;
+
+ private:
+  FloatPointer at(int64_t image, int64_t channel, int64_t pixel) const {
+    return first_ + (image * imageStride_ + channel * channelStride_ + pixel * pitch_);
+  }
+
+  FloatPointer first_;
+  int64_t imageStride_;
+  int64_t channelStride_;
+  int64_t pitch_;
+};
+
 /// Starts to bring `count` elements into the cache.
 inline void prefetch(FloatPointer first, int64_t count) {
   const auto* bytes = static_cast<const std::byte*>(first.data);

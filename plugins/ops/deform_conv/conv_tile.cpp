@@ -11,14 +11,17 @@
 #include <hwy/highway.h>
 
 #include "common/vectors-inl.h"
+#include "cpu/product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::ops::HWY_NAMESPACE {
 namespace {
 
-constexpr int kPanelVectors = kPanelFilters / kLanes;
-/// As many pixels as leave the sums of a panel in registers.
-constexpr int kStrip = kLanes == 16 ? 12 : kLanes == 8 || !HWY_ARCH_X86 ? 6 : 2;
+namespace product = dense::HWY_NAMESPACE;
+
+static_assert(kPanelFilters == dense::kBlock);
+/// The product takes a strip in one or two parts.
+constexpr int kStrip = product::rowsFor(2) >= 12 ? 12 : product::rowsFor(2) >= 6 ? 6 : 4;
 constexpr int64_t kTapFloats = kStrip * kSliceDepth;
 
 /// What a tile needs besides its description.
@@ -136,48 +139,50 @@ void sampleChannels(const Work& work, const float* slice, int64_t first, int64_t
   if (channel < end) sampleVectors<1, false>(work, slice, channel);
 }
 
-/// Adds a strip's samples of `channels` channels, times the first `Vectors` vectors of a panel, to the sums that
-/// `initial` has at every `initialStride` rows.
-template <int Vectors>
-HWY_INLINE void multiplyStrip(const float* samples, const PanelRow* weights, int64_t channels, int64_t taps,
-                              const PanelRow* initial, int64_t initialStride, PanelRow* to) {
-  const Floats floats;
-  Vector sums[kStrip][Vectors];
-  HWY_UNROLL(24)
-  for (int i = 0; i < kStrip * Vectors; ++i) {
-    sums[i / Vectors][i % Vectors] =
-        hn::Load(floats, &initial[i / Vectors * initialStride].lanes[i % Vectors * kLanes]);
-  }
-  for (int64_t tap = 0; tap < taps; ++tap, samples += kTapFloats) {
-    const PanelRow* row = weights + tap;
-    for (int64_t c = 0; c < channels; ++c, row += taps) {
-      Vector filters[Vectors];
-      HWY_UNROLL(4)
-      for (int v = 0; v < Vectors; ++v) filters[v] = hn::Load(floats, &row->lanes[v * kLanes]);
-      HWY_UNROLL(12)
-      for (int i = 0; i < kStrip; ++i) {
-        const Vector sample = hn::Set(floats, samples[i * kSliceDepth + c]);
-        HWY_UNROLL(4)
-        for (int v = 0; v < Vectors; ++v) sums[i][v] = hn::MulAdd(sample, filters[v], sums[i][v]);
-      }
-    }
-  }
-  HWY_UNROLL(24)
-  for (int i = 0; i < kStrip * Vectors; ++i) {
-    hn::Store(sums[i / Vectors][i % Vectors], floats, &to[i / Vectors].lanes[i % Vectors * kLanes]);
-  }
-}
+/// Some vectors of filters, which may be of several panels, and some channels.
+struct Product {
+  const float* samples;
+  int64_t channels;
+  product::PanelWeights weights;
+  const float* biases;  ///< Without them, it adds to the sums that are there.
+  float* sums;
+  const PanelRow* next;  ///< The weights to fetch meanwhile.
+};
 
-/// Without `biases`, adds to the sums that are there. Meanwhile fetches the weights that are `next`.
-template <int Vectors>
-HWY_NOINLINE void multiplyPanel(const Work& work, const float* samples, const PanelRow* weights, int64_t channels,
-                                const PanelRow* biases, PanelRow* sums, const PanelRow* next) {
+template <int Vectors = product::kPanelVectors>
+HWY_NOINLINE void multiplyStrips(const Work& work, const Product& job, int64_t vectors) {
+  if constexpr (Vectors > 1) {
+    if (vectors < Vectors) return multiplyStrips<Vectors - 1>(work, job, vectors);
+  }
+  constexpr int kRows = product::rowsFor(Vectors) >= kStrip ? kStrip : kStrip / 2;
+  constexpr int64_t kSumStride = kLanes == kPanelFilters ? kTilePixels * kPanelFilters : kLanes;
   const int64_t taps = work.taps;
-  const int64_t fetched = channels * taps / work.strips;
-  for (int64_t strip = 0; strip < work.strips; ++strip, samples += taps * kTapFloats, sums += kStrip) {
-    for (int64_t i = 0; i < fetched; ++i) hwy::Prefetch(next++);
-    multiplyStrip<Vectors>(samples, weights, channels, taps, biases != nullptr ? biases : sums,
-                           biases != nullptr ? 0 : 1, sums);
+  const int64_t fetched = job.channels * taps / (work.strips * kStrip / kRows);
+  const float* next = job.next->lanes.data();
+  for (int64_t pixel = 0; pixel < work.strips * kStrip; pixel += kRows) {
+    for (int64_t i = 0; i < fetched; ++i, next += kPanelFilters) {
+      FERRULE_EACH (v, (Vectors * kLanes + kPanelFilters - 1) / kPanelFilters)
+        __builtin_prefetch(next + v * job.weights.vectorStride, 0, 2);
+    }
+    Vector sums[kRows * Vectors];
+    const auto sumAt = [&](int i) {
+      return job.sums + (pixel + i / Vectors) * kPanelFilters + i % Vectors * kSumStride;
+    };
+    if (job.biases != nullptr) {
+      FERRULE_EACH (i, kRows * Vectors) sums[i] = loadFloats(job.biases + i % Vectors * kLanes);
+    } else {
+      FERRULE_EACH (i, kRows * Vectors) sums[i] = loadFloats(sumAt(i));
+    }
+    product::PanelWeights weights = job.weights;
+    const float* first = job.samples + pixel / kStrip * taps * kTapFloats + pixel % kStrip * kSliceDepth;
+    for (const float* channel = first; channel != first + job.channels; ++channel) {
+      const float* at = channel;
+      do {
+        product::multiplyStep<kRows, Vectors, 1>(sums, weights, [&](int i) { return at + i * kSliceDepth; });
+        at += kTapFloats;
+      } while (at != channel + taps * kTapFloats);
+    }
+    FERRULE_EACH (i, kRows * Vectors) storeFloats(sums[i], sumAt(i));
   }
 }
 
@@ -189,10 +194,8 @@ PanelRow biasesOf(const ConvTile& tile, int64_t first, int64_t filters) {
 }
 
 void writeFilters(const ConvTile& tile, const PanelRow* sums, int64_t first, int64_t filters) {
-  const plugin::TensorView y = tile.call.output(0);
-  const int64_t area = y.dim(2) * y.dim(3);
-  toPlanes(reinterpret_cast<const float*>(sums), kPanelFilters, filters, tile.pixels,
-           FloatPointer(y) + ((tile.image * y.dim(1) + first) * area + tile.firstPixel), area);
+  Pixels(tile.call.output(0))
+      .write(sums->lanes.data(), kPanelFilters, tile.image, first, filters, tile.firstPixel, tile.pixels);
 }
 
 /// Multiplies the image's channels from `first` up to `end`, which are of one slice and one group. A group's last
@@ -204,17 +207,27 @@ void multiplyChannels(const Work& work, int64_t first, int64_t end) {
   const int64_t group = first / groupChannels;
   const int64_t done = first - group * groupChannels;
   const int64_t panels = tile.layout.panels;
-  for (int64_t panel = 0; panel < panels; ++panel) {
-    const int64_t filter = group * groupFilters + panel * kPanelFilters;
-    const int64_t filters = std::min(kPanelFilters, groupFilters - panel * kPanelFilters);
-    const PanelRow biases = done == 0 ? biasesOf(tile, filter, filters) : PanelRow{};
-    const PanelRow* weights = tile.weights + ((group * panels + panel) * groupChannels + done) * work.taps;
-    PanelRow* sums = work.sums + panel * kTilePixels;
-    const auto multiply = filters <= kLanes ? multiplyPanel<1> : multiplyPanel<kPanelVectors>;
-    multiply(work, work.samples + first % kSliceDepth, weights, end - first, done == 0 ? &biases : nullptr, sums,
-             weights + (panel + 1 < panels ? groupChannels * work.taps : 0));
-    if (end % groupChannels == 0) writeFilters(tile, sums, filter, filters);
+  const int64_t panelRows = groupChannels * work.taps;
+  constexpr int64_t kAtOnce = product::kPanelVectors * kLanes;
+  for (int64_t filter = 0; filter < groupFilters; filter += kAtOnce) {
+    const int64_t filters = std::min(kAtOnce, groupFilters - filter);
+    const int64_t panel = filter / kPanelFilters;
+    std::array<float, kAtOnce> biases{};
+    const plugin::TensorView bias = tile.call.input(tile.style.positions.bias);
+    if (bias && done == 0) convert(FloatPointer(bias) + (group * groupFilters + filter), filters, biases.data());
+    const PanelRow* weights = tile.weights + (group * panels + panel) * panelRows + done * work.taps;
+    const int64_t nextPanel = filter + kAtOnce < groupFilters ? (filter + kAtOnce) / kPanelFilters : panel;
+    const Product job{work.samples + first % kSliceDepth,
+                      end - first,
+                      {&weights->lanes[filter % kPanelFilters], panelRows * kPanelFilters},
+                      done == 0 ? biases.data() : nullptr,
+                      &work.sums[panel * kTilePixels].lanes[filter % kPanelFilters],
+                      weights + (nextPanel - panel) * panelRows};
+    multiplyStrips(work, job, ceilDiv(filters, kLanes));
   }
+  for (int64_t filter = 0; end % groupChannels == 0 && filter < groupFilters; filter += kPanelFilters)
+    writeFilters(tile, work.sums + filter / kPanelFilters * kTilePixels, group * groupFilters + filter,
+                 std::min(kPanelFilters, groupFilters - filter));
 }
 
 /// The same where each channel is a group with one filter, which would fill only one lane of a panel.

@@ -45,7 +45,7 @@ void DeformConvBase::prepare(std::span<const TensorView> constants) {
   }
 }
 
-void DeformConvBase::defineConv(Definition& op, const Inputs& inputs) const {
+void DeformConvBase::defineConv(Definition& op, const Inputs& inputs, TensorLayout imageLayout) const {
   const auto& [x, weight, offset, bias, mask] = inputs;
   const Expr channels = x.dim(1);
   const Expr filters = weight.dim(0);
@@ -76,11 +76,11 @@ void DeformConvBase::defineConv(Definition& op, const Inputs& inputs) const {
                "mask must be [N, offset groups * kernel height * kernel width, output height, output width]");
   }
   if (bias) op.require(equal(bias.dim(0), filters), "the bias must have an element for each filter");
-  const Output y = op.output("Y", x.type(), {x.dim(0), filters, height, width});
+  const Output y = op.output("Y", x.type(), {x.dim(0), filters, height, width}, {.layout = imageLayout});
 
   const ConvLayout<Expr> layout(x.dim(0), channels, x.dim(2) * x.dim(3), filters, taps, groups_, op.workers());
   op.native<&DeformConvBase::runOnCpu>({.workspace = layout.bytes});
-  defineKernels(op, inputs, y);
+  if (imageLayout == TensorLayout::kPlanar) defineKernels(op, inputs, y);
 }
 
 void DeformConvBase::defineKernels(Definition& op, const Inputs& inputs, Output y) const {
@@ -131,7 +131,8 @@ void DeformConv::setUp(const FerruleHost& /*host*/) {
 }
 
 void DeformConv::define(Definition& op) const {
-  const Input x = op.input("X", kFloats, {.rank = 4});
+  const TensorLayout layout = op.chooseLayout();
+  const Input x = op.input("X", kFloats, {.rank = 4, .layout = layout});
   const Input weight = op.input("W", kFloats, {.rank = 4});
   const Input offset = op.input("offset", kFloats, {.rank = 4});
   const Input bias = op.input("B", kFloats, {.rank = 1, .optional = true});
@@ -140,7 +141,7 @@ void DeformConv::define(Definition& op) const {
     op.require(equal(weight.dim(2), kernelShape_[0]) * equal(weight.dim(3), kernelShape_[1]),
                "kernel_shape must be the height and width of W");
   }
-  defineConv(op, {x, weight, offset, bias, mask});
+  defineConv(op, {x, weight, offset, bias, mask}, layout);
 }
 
 void ModulatedDeformConv::namedFields(FieldList& field, const char* groups, const char* offsetGroups) {
@@ -160,12 +161,13 @@ void ModulatedDeformConv::setUp(const FerruleHost& /*host*/) {
 }
 
 void ModulatedDeformConv::define(Definition& op) const {
-  const Input x = op.input("x", kFloats, {.rank = 4});
+  const TensorLayout layout = op.chooseLayout();
+  const Input x = op.input("x", kFloats, {.rank = 4, .layout = layout});
   const Input offset = op.input("offset", kFloats, {.rank = 4});
   const Input mask = op.input("mask", kFloats, {.rank = 4});
   const Input weight = op.input("weight", kFloats, {.rank = 4});
   const Input bias = op.input("bias", kFloats, {.rank = 1, .optional = true});
-  defineConv(op, {x, weight, offset, bias, mask});
+  defineConv(op, {x, weight, offset, bias, mask}, layout);
 }
 
 }  // namespace ferrule::ops

@@ -28,7 +28,7 @@ class DeformConvBase {
   };
 
   void configure(ConvPositions positions);
-  void defineConv(plugin::Definition& op, const Inputs& inputs) const;
+  void defineConv(plugin::Definition& op, const Inputs& inputs, TensorLayout imageLayout) const;
 
   std::vector<int64_t> strides_{1, 1};
   std::vector<int64_t> pads_{0, 0, 0, 0};  ///< Top, left, bottom, right.

@@ -21,7 +21,8 @@ void packPanel(const plugin::TensorView& weight, int64_t groups, int64_t panel, 
                  reinterpret_cast<float*>(packed + panel * length), kPanelFilters);
 }
 
-/// Turns part of a slice to channels last. `slice` counts through the images of a round, which starts at `firstImage`.
+/// Copies part of a slice, with its channels last. `slice` counts through the images of a round, which starts at
+/// `firstImage`.
 void copySlice(const plugin::Call& call, const Layout& layout, int64_t firstImage, int64_t slice, int64_t firstPixel) {
   const plugin::TensorView x = call.input(0);
   const int64_t area = x.dim(2) * x.dim(3);
@@ -34,8 +35,7 @@ void copySlice(const plugin::Call& call, const Layout& layout, int64_t firstImag
     std::fill_n(start - kSliceDepth, kSliceDepth, 0.0F);
     std::fill_n(start + area * layout.depth, kSliceDepth, 0.0F);
   }
-  const int64_t plane = (firstImage + slice / layout.slices) * x.dim(1) + channel;
-  toChannelsLast(FloatPointer(x) + (plane * area + firstPixel), area, channels, pixels, target, layout.depth);
+  Pixels(x).read(firstImage + slice / layout.slices, channel, channels, firstPixel, pixels, target, layout.depth);
 }
 
 /// Tiles are as large as they can be, and equal, with as many for each worker.

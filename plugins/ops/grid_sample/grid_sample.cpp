@@ -49,7 +49,9 @@ void GridSampler::setUp(const FerruleHost& /*host*/) const {
 }
 
 void GridSampleBase::define(Definition& op) const {
-  const Input x = op.input("x", kFloats);
+  const TensorLayout layout = op.chooseLayout();
+  const bool isPlanar = layout == TensorLayout::kPlanar;
+  const Input x = isPlanar ? op.input("x", kFloats) : op.input("x", kFloat32, {.rank = 4, .layout = layout});
   const Input grid = op.input("grid", kFloats);
   const int axes = x.rank() == 5 || grid.rank() == 5 ? 3 : 2;
   const char* ranks = "x and the grid must both have 4 axes, or both 5";
@@ -68,7 +70,8 @@ void GridSampleBase::define(Definition& op) const {
   std::vector<Expr> shape{image[0], channels};
   Expr points = op.constant(1);
   for (int axis = 1; axis <= axes; ++axis) points = points * shape.emplace_back(field[axis]);
-  const Output y = op.output("y", x.type(), shape);
+  const Output y = op.output("y", x.type(), shape, {.layout = layout});
+  if (!isPlanar) return op.native<&GridSampleBase::runWithChannelsLast>();
   op.native<&GridSampleBase::runOnCpu>({.workspace = op.workers() * gridSampleScratchBytes()});
 
   const Expr allPoints = image[0] * points;
@@ -81,15 +84,14 @@ void GridSampleBase::define(Definition& op) const {
              Arg::int32(sizes[0]), Arg::int32(sizes[1]), Arg::int32(sizes[2])});
 }
 
-void GridSampleBase::runOnCpu(const Call& call) const {
-  const TensorView x = call.input(0);
+Sampling GridSampleBase::samplingOf(const TensorView& x) const {
   const int axes = x.rank() - 2;
   const auto size = [&](int axis) { return axis < axes ? static_cast<int>(x.dim(-1 - axis)) : 1; };
-  gridSampleOnCpu(call, {static_cast<int>(mode_),
-                         static_cast<int>(padding_),
-                         alignCorners_ != 0 ? 1 : 0,
-                         axes,
-                         {size(0), size(1), size(2)}});
+  return {static_cast<int>(mode_),
+          static_cast<int>(padding_),
+          alignCorners_ != 0 ? 1 : 0,
+          axes,
+          {size(0), size(1), size(2)}};
 }
 
 }  // namespace ferrule::ops

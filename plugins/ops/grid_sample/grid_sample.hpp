@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <string>
 
+#include "grid_sample_cpu.hpp"
+
 namespace ferrule::ops {
 
 /// What every spelling of grid sampling has: see docs/operators.md.
@@ -21,7 +23,11 @@ class GridSampleBase {
   int64_t alignCorners_ = 0;
 
  private:
-  void runOnCpu(const plugin::Call& call) const;
+  Sampling samplingOf(const plugin::TensorView& x) const;
+  void runOnCpu(const plugin::Call& call) const { gridSampleOnCpu(call, samplingOf(call.input(0))); }
+  void runWithChannelsLast(const plugin::Call& call) const {
+    gridSampleWithChannelsLast(call, samplingOf(call.input(0)));
+  }
 };
 
 /// ONNX's, of every opset.

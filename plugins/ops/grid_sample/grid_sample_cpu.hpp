@@ -13,4 +13,7 @@ int64_t gridSampleScratchBytes();
 
 void gridSampleOnCpu(const plugin::Call& call, const Sampling& how);
 
+/// For float32 images of two dimensions. It needs no workspace.
+void gridSampleWithChannelsLast(const plugin::Call& call, const Sampling& how);
+
 }  // namespace ferrule::ops

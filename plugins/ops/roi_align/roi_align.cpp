@@ -46,7 +46,8 @@ void RoiAlignBase::configure(int mode, bool isAligned, bool hasIndices) {
 }
 
 void RoiAlignBase::define(Definition& op) const {
-  const Input x = op.input("X", kFloats, {.rank = 4});
+  const TensorLayout layout = op.chooseLayout();
+  const Input x = op.input("X", kFloats, {.rank = 4, .layout = layout});
   const Input rois = op.input("rois", kFloats, {.rank = 2});
   const Input indices = style_.hasIndices ? op.input("batch_indices", {kInt32, kInt64}, {.rank = 1}) : rois;
   const Expr count = rois.dim(0);
@@ -63,11 +64,12 @@ void RoiAlignBase::define(Definition& op) const {
              "X's height and width must be from 1 to 2^24, with fewer than 2^30 pixels");
   op.require(less(max(max(count, x.dim(0)), channels * bins), 1 << 30),
              "there must be fewer than 2^30 images, boxes, and results for a box");
-  const Output y = op.output("Y", x.type(), {count, channels, outputHeight_, outputWidth_});
+  const Output y = op.output("Y", x.type(), {count, channels, outputHeight_, outputWidth_}, {.layout = layout});
   op.fault("the batch index of box {} is out of range");
 
   op.native<&RoiAlignBase::runOnCpu>(
       {.workspace = RoiLayout<Expr>(style_, count, channels, height, width, op.workers()).bytes});
+  if (layout == TensorLayout::kChannelsLast) return;
 
   const Expr blocksPerRoi = max(ceilDiv(ceilDiv(channels, ROI_THREAD_CHANNELS) * bins, ROI_BLOCK), 1);
   op.kernels(kRoiAlignKernels);

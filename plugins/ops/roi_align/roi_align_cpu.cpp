@@ -91,27 +91,27 @@ void poolRun(const Round& round, int64_t first, int64_t end, std::span<const Str
   constexpr int64_t kResultsAhead = 4096;
   const Layout& layout = round.layout;
   const plugin::TensorView x = round.call.input(0);
-  const int64_t area = x.dim(2) * x.dim(3);
   const int64_t binCount = round.style.outputHeight * round.style.outputWidth;
   const int64_t channels = std::min(layout.depth, x.dim(1) - channel);
-  const FloatPointer planes = FloatPointer(x) + (round.keys[first].image * x.dim(1) + channel) * area;
-  const FloatPointer results = FloatPointer(round.call.output(0)) + channel * binCount;
+  const Pixels images(x);
+  const Pixels results(round.call.output(0));
+  const int64_t image = round.keys[first].image;
   auto* slice = round.scratch<float>(worker, 0);
   auto* bins = round.scratch<float>(worker, layout.binsAt);
 
   size_t next = 0;
   for (int64_t position = first; position < end; ++position) {
     const RoiPlan& plan = round.plan(position);
-    const FloatPointer target = results + round.keys[position].index * x.dim(1) * binCount;
+    const int64_t box = round.keys[position].index;
     for (; next < stretches.size() && stretches[next].first <= plan.lastPixel; ++next) {
       const Stretch ahead = stretches[std::min(next + kStretchesAhead, stretches.size() - 1)];
-      for (int64_t c = 0; c < channels; ++c) prefetch(planes + (c * area + ahead.first), ahead.count);
+      images.prefetch(image, channel, channels, ahead.first, ahead.count);
       const auto [pixel, pixels] = stretches[next];
-      toChannelsLast(planes + pixel, area, channels, pixels, slice + pixel * layout.depth, layout.depth);
+      images.read(image, channel, channels, pixel, pixels, slice + pixel * layout.depth, layout.depth);
     }
-    prefetch(target, std::min(channels * binCount, kResultsAhead));
+    if (channels * binCount <= kResultsAhead) results.prefetch(box, channel, channels, 0, binCount);
     poolRoi(plan, round.style, layout.depth, slice, round.scratch<void>(worker, layout.poolingAt), bins);
-    toPlanes(bins, layout.depth, channels, binCount, target, binCount);
+    results.write(bins, layout.depth, box, channel, channels, 0, binCount);
   }
 }
 
