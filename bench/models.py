@@ -1,4 +1,4 @@
-"""Whole models, from zoo.py, beside ONNX Runtime."""
+"""The other whole models of zoo.py, beside ONNX Runtime."""
 
 import json
 import re
@@ -13,23 +13,14 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from convnets import FOLDER, KINDS
+from convolutional import OUR_PEAK, THEIR_PEAK
 from timing import THREADS, Work, duration, in_new_process, print_header, print_row, race, require
 
 import ferrule
 
-FOLDER = Path(__file__).parents[1] / ".dev/models"
 PROFILED_RUNS = 5
 HAS_OUR_NODES = re.compile("R-CNN|RT-DETR|Deformable")
-
-# Each runs in a new process, with the model's path and the inputs' as its arguments.
-PEAK = """import sys, numpy
-inputs = dict(numpy.load(sys.argv[2]))
-{}
-for _ in range(3): run(inputs)"""
-OUR_PEAK = PEAK.format("import ferrule; run = ferrule.load(sys.argv[1]).run")
-THEIR_PEAK = PEAK.format(
-    "import onnxruntime; s = onnxruntime.InferenceSession(sys.argv[1]); run = lambda x: s.run(None, x)"
-)
 
 
 def session_of(path: Path, profile: Path | None = None) -> Any:
@@ -93,7 +84,7 @@ def main(rounds: int, only: str) -> None:
     subprocess.run([sys.executable, Path(__file__).with_name("zoo.py"), FOLDER], check=True)
     print_header("Model", "Input", "Ferrule", "ONNX Runtime", "Ratio", "In our nodes", "Saved there", "Peak MiB")
     for case in sorted(FOLDER.glob("[!.]*/*.npz")):
-        if not re.search(only, case.parent.name):
+        if not re.search(only, case.parent.name) or any(case.parent.name in names for names in KINDS.values()):
             continue
         model, inputs = case.with_name("model.onnx"), dict(np.load(case))
         with tempfile.NamedTemporaryFile() as file:

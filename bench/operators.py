@@ -13,6 +13,7 @@ import deform_attention
 import deform_conv
 import grid_sample
 import letterbox
+import manual
 import nms
 import roi_align
 from harness import Family, Row, measure
@@ -30,7 +31,6 @@ PEERS = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "PyTorch": "torc
 NEAR_FLOOR = 1.3
 GPU_TARGET = 2
 GPU_BANDWIDTH_SHARE = 0.7
-DOCS = Path(__file__).parents[1] / "docs"
 
 
 @cache
@@ -79,28 +79,14 @@ def run(name: str, rounds: int, only: str) -> list[Row]:
     return on_cpu
 
 
-def find_table(text: str, name: str) -> re.Match[str]:
-    """Its group is the rows after `<!-- table: NAME -->`."""
-    found = re.search(rf"<!-- table: {name} -->\n((?:\|.*\n)*)", text)
-    if not found:
-        raise SystemExit(f"the manual has no place for the table of {name}")
-    return found
-
-
-def draw(text: str, path: Path) -> None:
+def draw(text: str) -> None:
     """A dot for each case of the manual's tables at its ratio, and a bar at each family's target."""
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ferrule", "font.family": "sans-serif"})
-    matplotlib.rcParams["figure.constrained_layout.w_pad"] = 0.2
-    figure = Figure((7.5, 0.42 * len(FAMILIES) + 1.2), layout="constrained")
-    axes = figure.subplots()
+    figure, axes = manual.figure(7.5, 0.42 * len(FAMILIES) + 1.2)
     for label, colour in ("met", "#1b7837"), ("at the floor", "#2166ac"), ("missed", "#d6604d"):
         dots = [
             (float(ratio), line)
             for line, name in enumerate(FAMILIES)
-            for ratio in re.findall(rf"([\d.]+)× \| {label} \|", find_table(text, name)[1])
+            for ratio in re.findall(rf"([\d.]+)× \| {label} \|", manual.find_table(text, name)[1])
         ]
         if dots:
             axes.plot([x for x, _ in dots], [y for _, y in dots], "o", color=colour, alpha=0.7, label=label)
@@ -113,17 +99,12 @@ def draw(text: str, path: Path) -> None:
     axes.set_yticks(range(len(FAMILIES)), [family.title for family in FAMILIES.values()])
     axes.set(xlabel="The fastest peer's time over Ferrule's", ylim=(len(FAMILIES) - 0.5, -0.5))
     axes.grid(axis="x", color="#dddddd")
-    axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=4, frameon=False)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    manual.save(figure, "operators.svg")
 
 
 def write_docs(results: Mapping[str, Sequence[Row]]) -> None:
-    page = DOCS / "performance.md"
-    text = page.read_text()
     tables = {name: table(rows, FAMILIES[name].target) for name, rows in results.items()}
     for name, lines in {"machine": machine(), **tables}.items():
-        start, end = find_table(text, name).span(1)
-        text = f"{text[:start]}{lines}\n{text[end:]}"
-    page.write_text(text)
-    draw(text, DOCS / "operators.svg")
+        manual.replace_table(name, lines)
+    draw(manual.PAGE.read_text())

@@ -46,17 +46,17 @@ def onnxruntime_session(model: onnx.ModelProto, threads: int = THREADS) -> Any:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def with_onnxruntime(model: onnx.ModelProto, inputs: Mapping[str, Any]) -> Work:
+def with_onnxruntime(model: onnx.ModelProto, inputs: Mapping[str, Any], threads: int = THREADS) -> Work:
     used = {each.name: inputs[each.name] for each in model.graph.input}
-    return partial(onnxruntime_session(model).run, [each.name for each in model.graph.output], used)
+    return partial(onnxruntime_session(model, threads).run, [each.name for each in model.graph.output], used)
 
 
-def with_openvino(model: onnx.ModelProto, inputs: Mapping[str, Any]) -> Work:
+def with_openvino(model: onnx.ModelProto, inputs: Mapping[str, Any], threads: int = THREADS) -> Work:
     """It shares the memory of its inputs and outputs."""
     import openvino
 
     core = openvino.Core()
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings).create_infer_request()
     for each in model.graph.input:
         request.set_tensor(each.name, openvino.Tensor(inputs[each.name], shared_memory=True))

@@ -10,6 +10,7 @@ import no_telemetry  # noqa: F401 (it must come before the peers)
 
 # isort: split
 import building
+import convolutional
 import cpu_kernels
 import detector
 import guests
@@ -31,6 +32,10 @@ def main() -> None:
             if args.model and args.photo
             else print("Skipped: it needs --model and --photo.")
         ),
+        "networks": lambda: convolutional.speeds(args.rounds, args.only, args.model, args.write),
+        "layers": lambda: convolutional.show_layers(args.only, args.model),
+        "costs": lambda: convolutional.costs(args.rounds, args.only, args.model),
+        "sizes": lambda: convolutional.changing_sizes(args.rounds),
         "models": lambda: models.main(args.rounds, args.only),
         "guests": lambda: guests.main(args.rounds),
         "building": building.main,
@@ -46,12 +51,16 @@ def main() -> None:
     known = [*operators.FAMILIES, *others]
     choices = f"any of {', '.join(known)}; `operators` is every family; by default all"
     parser.add_argument("names", nargs="*", metavar="NAME", help=choices)
-    parser.add_argument("--model", type=Path, help="UltraFace's version-RFB-320.onnx, for the detector")
+    parser.add_argument(
+        "--model", type=Path, help="UltraFace's version-RFB-320.onnx, for the detector and the networks"
+    )
     parser.add_argument("--photo", type=Path, help="a photograph with a face, for the detector")
     parser.add_argument("--rounds", type=int, default=ROUNDS, help="for each case of an operator")
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--only", default="", metavar="REGEX", help="only the operators' cases or the models that match")
-    part.add_argument("--write", action="store_true", help="put the operators' tables and chart into the manual")
+    part.add_argument(
+        "--write", action="store_true", help="put the operators' and the networks' tables and charts into the manual"
+    )
     args = parser.parse_args()
     names = [each for name in args.names or known for each in (operators.FAMILIES if name == "operators" else [name])]
     if unknown := set(names) - set(known):
@@ -66,7 +75,7 @@ def main() -> None:
             others[name]()
         else:
             results[name] = operators.run(name, args.rounds, args.only)
-    if args.write:
+    if args.write and results:
         operators.write_docs(results)
 
 

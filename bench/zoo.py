@@ -1,7 +1,7 @@
 """Exports whole models as their users would, into FOLDER/NAME/model.onnx, each with its inputs in CASE.npz.
 
-Weights are trained ones, from the Hugging Face hub or PyPI, but for YOLOv8n, U-Net, RT-DETR, Deformable DETR and
-Mask R-CNN's heads, whose weights are seeded.
+Weights are trained ones, from the Hugging Face hub or PyPI, but for YOLOv8n, U-Net, the classifiers at odd sizes,
+RT-DETR, Deformable DETR and Mask R-CNN's heads, whose weights are seeded.
 """
 
 import argparse
@@ -59,6 +59,20 @@ def yolo(path: Path) -> Cases:
     settings = {"dynamo": False, "opset_version": 17, "dynamic_axes": {"x": {0: "N"}, "y": {0: "N"}}}
     torch.onnx.export(model, (images(1, 640, 640),), path, input_names=["x"], output_names=["y"], **settings)
     return {f"{count} of 640×640": {"x": images(count, 640, 640)} for count in (1, 8)}
+
+
+def untuned(make: Callable[[], Any], height: int, width: int, path: Path) -> Cases:
+    """A classifier at an odd size."""
+    model = calibrated(make(), images(4, height, width))
+    batch = {0: torch.export.Dim("batch")}
+    torch.onnx.export(
+        model, (images(2, height, width),), path, input_names=["x"], dynamic_shapes=[batch], verbose=False
+    )
+    return {f"1 of {width}×{height}": {"x": images(1, height, width)}}
+
+
+def from_timm(name: str, height: int, width: int) -> Callable[[Path], Cases]:
+    return partial(untuned, partial(timm.create_model, name), height, width)
 
 
 def unet(path: Path) -> Cases:
@@ -173,6 +187,12 @@ MODELS: dict[str, Callable[[Path], Cases]] = {
     "YOLOv8n": yolo,
     "U-Net": unet,
     "PP-OCRv4 detector": text_detector,
+    "HRNet-W18": from_timm("hrnet_w18_small_v2", 288, 224),
+    "VoVNet-39": from_timm("vovnet39a", 199, 263),
+    "EfficientNet-B0": from_timm("efficientnet_b0", 231, 197),
+    "ShuffleNetV2": partial(untuned, torchvision.models.shufflenet_v2_x1_0, 251, 333),
+    "DenseNet-121": from_timm("densenet121", 215, 247),
+    "RegNetY-1.6GF": from_timm("regnety_016", 237, 205),
     "MiniLM": minilm,
     "DETR": detr,
     "Mask R-CNN": mask_rcnn,
