@@ -42,6 +42,9 @@ file(GLOB sources CONFIGURE_DEPENDS dense/cpu/*.cpp)
 add_library(ferrule_dense_cpu STATIC ${sources})
 target_include_directories(ferrule_dense_cpu PUBLIC dense)
 target_link_libraries(ferrule_dense_cpu PUBLIC Ferrule::headers hwy::hwy)
+# The compiler vectorizes the loops of these.
+set_source_files_properties(dense/cpu/moves.cpp dense/cpu/typed.cpp PROPERTIES
+                            COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(ferrule_dense_cpu PUBLIC "HWY_DISABLED_TARGETS=(${needless_targets}|HWY_SSE4|HWY_NEON_BF16)")
 
 file(GLOB sources CONFIGURE_DEPENDS dense/*.cpp dense/*/*.cpp)

@@ -31,7 +31,7 @@ add_library(example_device MODULE ${example}/example_transport.cpp)
 target_link_libraries(example_device PRIVATE Ferrule::runtime Threads::Threads)
 add_dependencies(ferrule_test_plugins zoo example_device)
 
-add_executable(ferrule_kernel_test kernels/convolutions.cpp kernels/loops.cpp kernels/main.cpp)
+add_executable(ferrule_kernel_test kernels/convolutions.cpp kernels/loops.cpp kernels/main.cpp kernels/matrices.cpp)
 target_link_libraries(ferrule_kernel_test PRIVATE ferrule_dense_cpu)
 
 add_executable(ferrule_stress_test cpp/stress.cpp)

@@ -71,7 +71,8 @@ enum {
   FERRULE_EXPR_TRUNCATE,  ///< The float `a` as an integer, rounded towards 0; `b` is ignored.
   FERRULE_EXPR_ELEMENT,
   FERRULE_EXPR_OUTPUT_STRIDE,
-  FERRULE_EXPR_IN_PLACE
+  FERRULE_EXPR_IN_PLACE,
+  FERRULE_EXPR_ROOM
 };
 
 typedef struct FerruleExprPool FerruleExprPool;
@@ -295,6 +296,10 @@ typedef struct FerruleDefinition {
   const FerruleExpr* (*part)(struct FerruleDefinition* self, int32_t input, int32_t axis, const FerruleExpr* start);
   /// Estimates the latest tactic's time, in any unit that the operator's other tactics share.
   FerruleStatus (*cost)(struct FerruleDefinition* self, const FerruleExpr* estimate);
+  /// For a data-dependent size whose worst case is far above the usual. It starts at 0. If a native tactic on the CPU
+  /// reports a size above its bound, the host raises this to at least that size, and runs the tactic again. For any
+  /// other tactic it is huge.
+  const FerruleExpr* room;
 } FerruleDefinition;
 
 enum { FERRULE_FIELD_INT, FERRULE_FIELD_FLOAT, FERRULE_FIELD_STRING, FERRULE_FIELD_INTS, FERRULE_FIELD_FLOATS };

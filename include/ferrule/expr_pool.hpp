@@ -48,6 +48,7 @@ class FERRULE_API ExprPool : public FerruleExprPool {
   Expr element(int32_t input, int32_t index) { return intern({FERRULE_EXPR_ELEMENT, input, index}); }
   Expr outputStride(int32_t output, int32_t axis) { return intern({FERRULE_EXPR_OUTPUT_STRIDE, output, axis}); }
   Expr inPlace(int32_t input) { return intern({FERRULE_EXPR_IN_PLACE, input}); }
+  Expr room() { return intern({FERRULE_EXPR_ROOM}); }
   Expr workers() { return intern({FERRULE_EXPR_WORKERS}); }
   Expr size(int32_t index, const FerruleExpr& bound) { return intern({FERRULE_EXPR_SIZE, bound.id, 0, 0, index}); }
 

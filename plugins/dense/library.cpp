@@ -1,4 +1,5 @@
 /// ONNX's dense operators: see docs/dense-operators.md.
+#include "attention/attention.hpp"
 #include "elementwise/cast.hpp"
 #include "elementwise/chain.hpp"
 #include "elementwise/elementwise.hpp"
@@ -47,11 +48,11 @@ std::vector<const FerruleCreator*> listCreators() {
 extern "C" const FerruleLibrary* ferrulePluginLibrary() try {
   using namespace ferrule::dense;
   static const auto creators =
-      listCreators<ArgReduce, BatchNormalization, Cast, Chain, Concat, ConstantOfShape, Conv, ConvChain, ConvTranspose,
-                   CumSum, Dropout, Elementwise, Expand, Flatten, Gather, GatherElements, Gemm, GlobalPool,
-                   GroupNormalization, Identity, LayerNormalization, LpNormalization, Lrn, MatMul, MoveBlocks, Pad,
-                   Pool, Range, Reduce, Reshape, Resize, Shape, Size, Slice, Softmax, Split, Squeeze, Tile, TopK,
-                   Transpose>();
+      listCreators<ArgReduce, Attention, BatchNormalization, Cast, Chain, Concat, ConstantOfShape, Conv, ConvChain,
+                   ConvTranspose, CumSum, Dropout, Elementwise, Expand, Flatten, FusedGemm, Gather, GatherOrScatter,
+                   Gemm, GlobalPool, GroupNormalization, Identity, LayerNormalization, LpNormalization, Lrn, MatMul,
+                   MoveBlocks, Pad, Pool, Range, Reduce, Reshape, Resize, Shape, Size, Slice, Softmax, Split, Squeeze,
+                   Tile, TopK, Transpose>();
   static const FerruleLibrary library{FERRULE_ABI_VERSION, creators.data(), creators.size(), nullptr};
   return &library;
 } catch (...) {

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "builder/merit.hpp"
 #include "builder/passes.hpp"
 #include "core/fail.hpp"
 
@@ -16,47 +17,6 @@ namespace {
 constexpr const char* kProviderHint =
     "\n  ONNX Runtime's CUDA provider could run its nodes: install onnxruntime-gpu, or name its library with "
     "--onnxruntime";
-
-/// Whether it moves no element, or only a few.
-bool costsNothing(const Node& node) {
-  return node.isEarly || node.is("Reshape") || node.is("Flatten") || node.is("Squeeze") || node.is("Unsqueeze") ||
-         node.is("Identity") || node.is("Dropout");
-}
-
-/// How a dense operator compares with the delegate on a node.
-enum class Merit : uint8_t { kSlower, kLevel, kFaster };
-
-/// For each node, whether it is connected with one that is faster, through nodes on images that are no slower. Other
-/// tensors are left to the delegate, whose fusions for transformers a region would break.
-std::vector<bool> findGainingNodes(const Graph& graph, const std::vector<Node>& nodes,
-                                   const std::vector<Merit>& merits) {
-  const auto makers = makersIn(nodes);
-  const auto isImage = [&](ValueId value) {
-    return value >= 0 && graph.values[value].dims && graph.values[value].dims->size() == 4;
-  };
-  std::vector<std::vector<size_t>> neighbours(nodes.size());
-  std::vector<size_t> pending;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    if (merits[i] == Merit::kFaster) pending.push_back(i);
-    for (const ValueId input : nodes[i].inputs) {
-      const auto maker = makers.find(input);
-      if (maker == makers.end() || !isImage(input) || merits[i] == Merit::kSlower ||
-          merits[maker->second] == Merit::kSlower)
-        continue;
-      neighbours[i].push_back(maker->second);
-      neighbours[maker->second].push_back(i);
-    }
-  }
-  std::vector<bool> gains(nodes.size());
-  while (!pending.empty()) {
-    const size_t node = pending.back();
-    pending.pop_back();
-    if (gains[node]) continue;
-    gains[node] = true;
-    pending.insert(pending.end(), neighbours[node].begin(), neighbours[node].end());
-  }
-  return gains;
-}
 
 class Assigner {
  public:
@@ -90,24 +50,9 @@ class Assigner {
     return target_.hasDevice() && !staysOnHost && node.match.runsOn(main_);
   }
 
-  /// A plugin's operator is level, since it takes its node in any case.
-  Merit meritOf(const Node& node) const {
-    const Match& match = node.match;
-    if (!match.runsOn(main_) && !match.runsOn(host_)) return Merit::kSlower;
-    if (!match.isDense || !canDelegate_ || node.misleadsOnnx) return Merit::kLevel;
-    if (match.isRankGuessed) return Merit::kSlower;
-    if (costsNothing(node)) return Merit::kLevel;
-    if (!delegation_.optimizes || target_.hasDevice()) return Merit::kSlower;
-    if (node.is("ConvTranspose")) return isTransposedByBlocks(graph_, node) ? Merit::kFaster : Merit::kSlower;
-    if (node.is("BatchNormalization")) return hasConstantStatistics(graph_, node) ? Merit::kLevel : Merit::kSlower;
-    if (!matcher_.isTuned(node, host_)) return Merit::kSlower;
-    return node.is("Conv") ? Merit::kFaster : Merit::kLevel;
-  }
-
   std::vector<Merit> meritsOf(const std::vector<Node>& nodes) const {
-    std::vector<Merit> merits(nodes.size());
-    std::ranges::transform(nodes, merits.begin(), [&](const Node& node) { return meritOf(node); });
-    return merits;
+    const bool competes = delegation_.optimizes && !target_.hasDevice();
+    return compareWithDelegate(graph_, nodes, matcher_, {main_, host_, canDelegate_, competes});
   }
 
   void assign(std::vector<Node>& nodes, const std::vector<Merit>& merits, bool isNested) {

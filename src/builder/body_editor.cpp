@@ -19,6 +19,16 @@ std::optional<size_t> BodyEditor::makerOf(ValueId value) const {
   return maker != makers_.end() && !isGone_[maker->second] ? std::optional(maker->second) : std::nullopt;
 }
 
+const Node* BodyEditor::onlyReaderOf(ValueId value) {
+  const Node* reader = readersOf(value).size() == 1 ? at(readersOf(value)[0]) : nullptr;
+  return reader != nullptr && isDenseFloat(graph, *reader) ? reader : nullptr;
+}
+
+const Node* BodyEditor::privateMakerOf(ValueId value) {
+  const Node* maker = readersOf(value).size() == 1 ? at(makerOf(value).value_or(SIZE_MAX)) : nullptr;
+  return maker != nullptr && isDenseFloat(graph, *maker) ? maker : nullptr;
+}
+
 Node BodyEditor::make(const Node& model, const std::string& type, std::vector<ValueId> inputs, ValueId output,
                       const Fields& fields, TensorLayout layout) {
   const bool isNew = output < 0;

@@ -23,12 +23,22 @@ class BodyEditor {
   /// Each once, in order.
   const std::vector<size_t>& readersOf(ValueId value) { return readers_[value]; }
   std::optional<size_t> makerOf(ValueId value) const;
+  /// The position of one of the body's nodes.
+  size_t indexOf(const Node& node) const { return &node - nodes_.data(); }
+  /// These two give null unless the value has just one reader, and the node is one that `isDenseFloat`.
+  const Node* onlyReaderOf(ValueId value);
+  const Node* privateMakerOf(ValueId value);
 
   /// A node of the dense operator `type`, with the name and site of `model`. It has no definition if that refuses. An
   /// output of -1 becomes a new value.
   Node make(const Node& model, const std::string& type, std::vector<ValueId> inputs, ValueId output,
             const Fields& fields, TensorLayout layout = TensorLayout::kPlanar);
   ValueId addConstant(const std::string& name, const Tensor& constant);
+
+  /// A Transpose of `input`, made in the same way.
+  Node makeTranspose(const Node& model, ValueId input, ValueId output, const std::vector<int64_t>& order) {
+    return make(model, "Transpose", {input}, output, {{"perm", order}});
+  }
 
   /// Puts `made` where the last of `group` was, if each has a definition, and says whether it did.
   bool replace(const std::vector<size_t>& group, std::vector<Node> made);
@@ -58,6 +68,22 @@ std::optional<float> scalarOf(const Graph& graph, ValueId value, size_t rank);
 template <class T>
 const T& fieldOf(const Node& node, const char* name) {
   return std::get<T>(node.match.instance->fields().at(name));
+}
+
+/// The input of a node of two that is not `known`, or `known` where both are.
+inline ValueId otherInputOf(const Node& node, ValueId known) {
+  return node.inputs[node.inputs[0] == known ? 1 : 0];
+}
+
+/// -1 where the node lacks it.
+inline ValueId inputOr(const Node& node, size_t index) {
+  return index < node.inputs.size() ? node.inputs[index] : -1;
+}
+
+/// A field that is a list, or `count` times `otherwise` where that is empty.
+inline std::vector<int64_t> listOr(const Node& node, const char* field, size_t count, int64_t otherwise) {
+  const auto& listed = fieldOf<std::vector<int64_t>>(node, field);
+  return listed.empty() ? std::vector<int64_t>(count, otherwise) : listed;
 }
 
 /// The bounds of a Clip, where they are constants.

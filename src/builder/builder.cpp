@@ -59,7 +59,7 @@ class Builder {
     show("import", graph);
     if (options_.optimize) removeIdentities(graph);
     inferFacts(graph, matcher, options_.optimize);
-    if (options_.optimize) mergeRepeats(graph);
+    if (options_.optimize) mergeRepeats(graph, Likeness::kSameInputs);
     sortAndPrune(graph);
     show("infer", graph);
 
@@ -73,6 +73,8 @@ class Builder {
   void addTarget(Graph graph, Matcher& matcher, BuildTarget& target, EngineWriter& writer) try {
     if (options_.optimize) {
       replacePatterns(graph, matcher, target);
+      removeIdentities(graph);
+      mergeRepeats(graph, Likeness::kSameSizes);
       sortAndPrune(graph);
       show("patterns", graph);
     }
@@ -82,8 +84,14 @@ class Builder {
     noteSuspects(graph, matcher);
     if (options_.optimize) {
       foldPads(graph, matcher);
+      fuseNormalizations(graph, matcher);
+      fuseAttention(graph, matcher);
       foldScales(graph, matcher, target);
+      mergeBranches(graph, matcher);
+      fuseProducts(graph, matcher, target);
+      gatherBeforeProducts(graph, matcher);
       fuseConvolutions(graph, matcher, target);
+      convolveBeforeUpsampling(graph, matcher);
       chainConvolutions(graph, matcher, target);
       fuseChains(graph, matcher, target);
       joinSplits(graph, matcher);

@@ -32,10 +32,6 @@ bool isLayer(const Graph& graph, const Node* node, Matcher& matcher, const Machi
   return std::ranges::count_if(trial.match.plan().tactics, &format::TacticT::native) == 1;
 }
 
-ValueId inputOr(const Node& node, size_t index) {
-  return index < node.inputs.size() ? node.inputs[index] : -1;
-}
-
 void makeChain(BodyEditor& editor, const std::vector<size_t>& layers) {
   const Node& first = *editor.at(layers[0]);
   const Node& last = *editor.at(layers.back());

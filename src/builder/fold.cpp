@@ -11,11 +11,17 @@
 namespace ferrule::detail {
 namespace {
 
-/// A result may always be this large, and beyond that this many times its inputs.
-constexpr int64_t kFreeBytes = 64 << 10;
+/// A result may always be this large, and beyond that this many times its inputs. The first bound is for a node that
+/// only repeats elements, unless more folding follows.
+constexpr int64_t kFreeBytesOfRepeats = 64 << 10;
+constexpr int64_t kFreeBytes = 8 << 20;
 constexpr int64_t kMostGrowth = 4;
 /// All results together may add this much to twice the model's own constants.
 constexpr int64_t kFreeBytesInAll = 64 << 20;
+
+bool repeatsElements(const Node& node) {
+  return (node.is("Expand") || node.is("Tile") || node.is("ConstantOfShape")) && !node.outputs.empty();
+}
 
 /// Runs the node on the host. `inputs` has a tensor for each that is present. Empty where it fails, which a run will
 /// then report if it reaches the node.
@@ -124,6 +130,13 @@ void inferContents(Graph& graph, const Node& node) {
 Folder::Folder(Graph& graph) : graph_(graph), readsLeft_(graph.values.size()), growthLeft_(kFreeBytesInAll) {
   for (const Node& node : graph.main.nodes) forEachRead(node, [&](ValueId value) { ++readsLeft_[value]; });
   for (const ValueId output : graph.main.outputs) ++readsLeft_[output];
+  for (const Node& node : graph.main.nodes) {
+    for (const ValueId input : node.inputs) {
+      const auto partners = partners_.find(input);
+      if (partners != partners_.end()) partners->second.insert(node.inputs.begin(), node.inputs.end());
+    }
+    if (repeatsElements(node)) partners_[node.outputs[0]];
+  }
   for (const Value& value : graph.values) growthLeft_ += 2 * static_cast<int64_t>(value.constant.byteSize());
 }
 
@@ -154,11 +167,19 @@ bool Folder::foldContents(const Node& node) {
   return true;
 }
 
+/// Whether something reads the value, and all that do read only constants beside it.
+bool Folder::leadsToConstants(ValueId value) const {
+  const auto partners = partners_.find(value);
+  const auto isKnown = [&](ValueId other) { return other < 0 || other == value || graph_.values[other].constant; };
+  return partners != partners_.end() && !partners->second.empty() && std::ranges::all_of(partners->second, isKnown);
+}
+
 bool Folder::isAffordable(const Node& node) {
   int64_t read = 0;
   for (const ValueId input : node.inputs)
     read += input >= 0 ? static_cast<int64_t>(graph_.values[input].constant.byteSize()) : 0;
-  const int64_t most = std::min(std::max(kFreeBytes, kMostGrowth * read), growthLeft_);
+  const int64_t free = repeatsElements(node) && !leadsToConstants(node.outputs[0]) ? kFreeBytesOfRepeats : kFreeBytes;
+  const int64_t most = std::min(std::max(free, kMostGrowth * read), growthLeft_);
   const PlanValues values = graph_.evaluate(node, Case::kAny);
   int64_t written = 0;
   try {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "builder/graph.hpp"
@@ -19,10 +21,13 @@ class Folder {
  private:
   bool foldContents(const Node& node);
   bool foldConstants(const Node& node);
+  bool leadsToConstants(ValueId value) const;
   bool isAffordable(const Node& node);
 
   Graph& graph_;
   std::vector<int32_t> readsLeft_;
+  /// For each result of a node that repeats elements, the inputs of its readers.
+  std::unordered_map<ValueId, std::unordered_set<ValueId>> partners_;
   int64_t growthLeft_ = 0;  ///< How many more bytes of constants it may make than it frees.
 };
 

@@ -1,5 +1,5 @@
-/// A normalization, a scale or a bias after a convolution becomes part of its weights. On the CPU, any other
-/// BatchNormalization becomes a product and a sum, which chain with the nodes round them.
+/// A normalization, a scale or a bias after a convolution becomes part of its weights. On the CPU the same holds after
+/// a linear layer, and any other BatchNormalization becomes a product and a sum, which chain with the nodes round them.
 #include <algorithm>
 #include <cmath>
 
@@ -40,18 +40,19 @@ std::optional<ChannelMap> mapOfNormalization(const Graph& graph, const Node& nod
   return map;
 }
 
-/// What the node does to `x`, an image of `rank` axes and `channels` channels, if it is that simple.
-std::optional<ChannelMap> mapOf(const Graph& graph, const Node& node, ValueId x, size_t rank, size_t channels) {
+/// What the node does to `x`, which has `channels` channels along `axis`, if it is that simple.
+std::optional<ChannelMap> mapOf(const Graph& graph, const Node& node, ValueId x, size_t axis, size_t channels) {
+  const size_t rank = graph.values[x].dims.value().size();
   if (node.is("BatchNormalization")) {
     auto map = mapOfNormalization(graph, node);
-    return map && map->scales.size() == channels ? map : std::nullopt;
+    return map && axis == 1 && map->scales.size() == channels ? map : std::nullopt;
   }
   const bool commutes = node.is("Add") || node.is("Mul");
   if (!commutes && !((node.is("Sub") || node.is("Div")) && node.inputs[0] == x)) return std::nullopt;
-  const Tensor& other = graph.values[node.inputs[node.inputs[0] == x ? 1 : 0]].constant;
+  const Tensor& other = graph.values[otherInputOf(node, x)].constant;
   const Shape& shape = other.shape();
-  const bool isPerChannel =
-      other.count() == channels && shape.size() + 1 >= rank && std::cmp_equal(shape[shape.size() + 1 - rank], channels);
+  const bool isPerChannel = other.count() == channels && shape.size() + axis >= rank &&
+                            std::cmp_equal(shape[shape.size() + axis - rank], channels);
   if (!other || shape.size() > rank || (other.count() != 1 && !isPerChannel)) return std::nullopt;
   ChannelMap map(channels);
   for (size_t i = 0; i < channels; ++i) {
@@ -68,7 +69,7 @@ Tensor tensorOf(const std::vector<double>& values, const Shape& shape) {
   return tensor;
 }
 
-/// `filterAxis` is 0 for a Conv, and 1 for a ConvTranspose of one group.
+/// `filterAxis` is 0 or 1.
 Tensor scaledWeights(const Tensor& weights, size_t filterAxis, const std::vector<double>& scales) {
   Tensor scaled = Tensor::empty(DataType::kFloat32, weights.shape());
   const size_t run = weights.count() / weights.shape()[0] / (filterAxis == 1 ? scales.size() : 1);
@@ -83,35 +84,36 @@ Tensor scaledWeights(const Tensor& weights, size_t filterAxis, const std::vector
 
 void foldInto(BodyEditor& editor, size_t index) {
   Graph& graph = editor.graph;
-  const Node& conv = *editor.at(index);
-  const size_t filterAxis = conv.is("Conv") ? 0 : 1;
-  const Tensor weights = graph.values[conv.inputs[1]].constant;
-  const ValueId bias = conv.inputs.size() > 2 ? conv.inputs[2] : -1;
-  if (weights.count() == 0 || (filterAxis == 1 && fieldOf<int64_t>(conv, "group") != 1)) return;
+  const Node& layer = *editor.at(index);
+  const bool isProduct = layer.is("Gemm") || layer.is("MatMul");
+  const size_t filterAxis = layer.is("Conv") || (layer.is("Gemm") && fieldOf<int64_t>(layer, "transB") != 0) ? 0 : 1;
+  const size_t channelAxis = isProduct ? graph.values[layer.outputs[0]].dims.value().size() - 1 : 1;
+  const Tensor weights = graph.values[layer.inputs[1]].constant;
+  const ValueId bias = inputOr(layer, 2);
+  if (weights.count() == 0 || (layer.is("ConvTranspose") && fieldOf<int64_t>(layer, "group") != 1)) return;
   const size_t filters = weights.shape()[filterAxis];
   if (bias >= 0 && graph.values[bias].constant.count() != filters) return;
 
   ChannelMap map(filters);
   if (bias >= 0) std::copy_n(graph.values[bias].constant.data<float>(), filters, map.shifts.begin());
   std::vector<size_t> group{index};
-  ValueId result = conv.outputs[0];
-  while (editor.readersOf(result).size() == 1) {
-    const Node* next = editor.at(editor.readersOf(result)[0]);
-    if (next == nullptr || !isDenseFloat(graph, *next)) break;
-    const std::optional<ChannelMap> more = mapOf(graph, *next, result, weights.shape().size(), filters);
+  ValueId result = layer.outputs[0];
+  while (const Node* next = editor.onlyReaderOf(result)) {
+    const std::optional<ChannelMap> more = mapOf(graph, *next, result, channelAxis, filters);
     if (!more || !more->isFinite()) break;
     map.append(*more);
-    group.push_back(editor.readersOf(result)[0]);
+    group.push_back(editor.indexOf(*next));
     result = next->outputs[0];
   }
   if (group.size() == 1 || !map.isFinite()) return;
 
   const std::string& name = graph.values[result].name;
-  std::vector<ValueId> inputs{conv.inputs[0], conv.inputs[1],
+  std::vector<ValueId> inputs{layer.inputs[0], layer.inputs[1],
                               editor.addConstant(name + "/bias", tensorOf(map.shifts, {weights.shape()[filterAxis]}))};
   if (std::ranges::any_of(map.scales, [](double scale) { return scale != 1; }))
     inputs[1] = editor.addConstant(name + "/weights", scaledWeights(weights, filterAxis, map.scales));
-  editor.replace(group, {editor.make(conv, conv.type, inputs, result, conv.match.instance->fields())});
+  const Fields fields = isProduct ? fieldsOfLinearLayer(layer) : layer.match.instance->fields();
+  editor.replace(group, {editor.make(layer, isProduct ? "FusedGemm" : layer.type, inputs, result, fields)});
 }
 
 void spellOut(BodyEditor& editor, size_t index) {
@@ -143,7 +145,8 @@ bool hasConstantStatistics(const Graph& graph, const Node& node) {
 
 void foldScales(Graph& graph, Matcher& matcher, BuildTarget& target) {
   editEachNode(graph, matcher, [&](BodyEditor& editor, size_t index, const Node& node) {
-    if (node.is("Conv") || node.is("ConvTranspose")) foldInto(editor, index);
+    const bool isLinear = node.site == Site::kHost && isLinearLayer(node, target.side(false).machine());
+    if (isLinear || node.is("Conv") || node.is("ConvTranspose")) foldInto(editor, index);
     if (node.is("BatchNormalization") && node.site == Site::kHost && !target.isFreestanding()) spellOut(editor, index);
   });
 }

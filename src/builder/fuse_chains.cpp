@@ -15,12 +15,14 @@ constexpr size_t kMostSteps = 8;
 constexpr size_t kMostInputs = 8;
 
 bool isStep(const Graph& graph, const Node* node) {
-  static constexpr std::array kTypes{"Add",       "Div",     "Erf",  "Exp", "HardSigmoid", "HardSwish",
-                                     "LeakyRelu", "Max",     "Min",  "Mul", "PRelu",       "Reciprocal",
-                                     "Relu",      "Sigmoid", "Sqrt", "Sub", "Swish",       "Tanh"};
+  static constexpr std::array kTypes{"Abs",       "Ceil", "Cos", "Floor", "Log",   "Neg",         "Pow",
+                                     "Sin",       "Add",  "Div", "Erf",   "Exp",   "HardSigmoid", "HardSwish",
+                                     "LeakyRelu", "Max",  "Min", "Mul",   "PRelu", "Reciprocal",  "Relu",
+                                     "Sigmoid",   "Sqrt", "Sub", "Swish", "Tanh"};
   if (node == nullptr || node->site != Site::kHost || !isDenseFloat(graph, *node)) return false;
   if (node->is("Clip")) return boundsOfClip(graph, *node).has_value();
-  return node->inputs.size() <= 2 && std::ranges::any_of(kTypes, [&](const char* type) { return node->is(type); });
+  return std::ranges::any_of(kTypes, [&](const char* type) { return node->is(type); }) && node->inputs.size() <= 2 &&
+         graph.values[node->inputs.back()].type() == DataType::kFloat32;
 }
 
 std::span<const ValueId> operandsOf(const Node& step) {
@@ -69,38 +71,6 @@ std::pair<float, float> coefficientsOf(const Graph& graph, const Node& step) {
     return step.match.instance->fields().contains(name) ? fieldOf<float>(step, name) : 0.0F;
   };
   return {coefficient("alpha"), coefficient("beta")};
-}
-
-/// How often a Resize repeats each pixel along both axes of an image, if that is all that it does; otherwise 0. With a
-/// power of two, no rounding of floats can pick another pixel.
-int64_t repeatsOf(const Graph& graph, const Node& node) {
-  if (!(node.is("Resize") || node.is("Upsample")) || node.site != Site::kHost || !isDenseFloat(graph, node) ||
-      node.inputs.size() < 2 || fieldOf<std::string>(node, "mode") != "nearest" ||
-      graph.values[node.outputs[0]].dims.value().size() != 4)
-    return 0;
-  const bool hasModes = node.match.instance->fields().contains("nearest_mode");
-  if (hasModes) {
-    const auto& mapping = fieldOf<std::string>(node, "coordinate_transformation_mode");
-    const auto& rounding = fieldOf<std::string>(node, "nearest_mode");
-    const bool repeats = mapping == "asymmetric" ? rounding == "floor"
-                                                 : (mapping == "half_pixel" || mapping == "pytorch_half_pixel") &&
-                                                       rounding.starts_with("round");
-    if (!repeats || !fieldOf<std::vector<int64_t>>(node, "axes").empty() ||
-        fieldOf<std::string>(node, "keep_aspect_ratio_policy") != "stretch")
-      return 0;
-  }
-  const bool hasSizes = node.inputs.size() > 3 && node.inputs[3] >= 0 && graph.countOf(node.inputs[3], Case::kAny) != 0;
-  for (const int64_t factor : {2, 4, 8}) {
-    if (hasSizes) {
-      std::vector<int64_t> dims = graph.dimsOf(node.inputs[0]).value();
-      dims = {dims[0], dims[1], dims[2] * factor, dims[3] * factor};
-      if (std::ranges::min(dims) >= 0 && dims == graph.dimsOf(node.outputs[0])) return factor;
-    } else if (const Tensor& scales = graph.values[node.inputs[hasModes ? 2 : 1]].constant) {
-      const std::array wanted{1.0F, 1.0F, static_cast<float>(factor), static_cast<float>(factor)};
-      if (std::ranges::equal(std::span(scales.data<float>(), scales.count()), wanted)) return factor;
-    }
-  }
-  return 0;
 }
 
 /// The Resizes that a chain can do as it reads, by the positions of their results among its inputs.

@@ -2,7 +2,7 @@
 /// becomes a plain one with a filter for each position in a block of outputs, and a DepthToSpace.
 #include <algorithm>
 
-#include "builder/activation.hpp"
+#include "builder/epilogue.hpp"
 #include "builder/passes.hpp"
 
 namespace ferrule::detail {
@@ -10,50 +10,17 @@ namespace {
 
 using Ints = std::vector<int64_t>;
 
-/// An input with no more channels is read as it lies, without a change of layout first.
-constexpr int64_t kFewChannels = 4;
-
-/// A convolution and the nodes after it.
-struct Fusion {
-  std::vector<size_t> nodes;
-  ValueId result;
-  Fields fields = {};
-  ValueId residual = -1;
-
-  /// An epilogue works on a vector for each pixel, which a few filters do not fill. A dear curve is then quicker alone.
-  void takeActivation(BodyEditor& editor, int64_t filters) {
-    std::optional<Activation> activation = findActivation(editor, result);
-    if (!activation) return;
-    const auto& curve = std::get<std::string>(activation->fields.at("curve"));
-    if (filters <= kFewChannels && (curve == "sigmoid" || curve == "erf")) return;
-    nodes.insert(nodes.end(), activation->nodes.begin(), activation->nodes.end());
-    result = activation->result;
-    fields.merge(activation->fields);
-  }
-
-  void takeResidual(BodyEditor& editor, const char* place) {
-    const Graph& graph = editor.graph;
-    const Node* sum = editor.readersOf(result).size() == 1 ? editor.at(editor.readersOf(result)[0]) : nullptr;
-    if (residual >= 0 || sum == nullptr || !isDenseFloat(graph, *sum) || !(sum->is("Add") || sum->is("Sum")) ||
-        sum->inputs.size() != 2)
-      return;
-    const ValueId other = sum->inputs[sum->inputs[0] == result ? 1 : 0];
-    if (other == result || graph.values[other].constant || graph.values[other].dims != graph.values[result].dims)
-      return;
-    nodes.push_back(editor.readersOf(result)[0]);
-    residual = other;
-    result = sum->outputs[0];
-    fields["residual"] = std::string(place);
-  }
-};
-
 void fuseConv(BodyEditor& editor, size_t index) {
   const Node& conv = *editor.at(index);
   Fusion fusion{{index}, conv.outputs[0], conv.match.instance->fields()};
-  fusion.takeResidual(editor, "before");
-  const Shape& filters = editor.graph.values[conv.inputs[1]].constant.shape();
+  const Graph& graph = editor.graph;
+  const auto hasOwnShape = [&](ValueId other) {
+    return !graph.values[other].constant && graph.values[other].dims == graph.values[conv.outputs[0]].dims;
+  };
+  fusion.takeResidual(editor, "before", hasOwnShape);
+  const Shape& filters = graph.values[conv.inputs[1]].constant.shape();
   fusion.takeActivation(editor, filters[0]);
-  fusion.takeResidual(editor, "last");
+  fusion.takeResidual(editor, "last", hasOwnShape);
   const bool hasFewChannels = fieldOf<int64_t>(conv, "group") == 1 && filters[1] <= kFewChannels;
   if (fusion.nodes.size() == 1 && !hasFewChannels) return;
   fusion.fields["any_layout"] = int64_t{hasFewChannels ? 1 : 0};
@@ -62,11 +29,6 @@ void fuseConv(BodyEditor& editor, size_t index) {
   inputs.push_back(fusion.residual);
   editor.replace(fusion.nodes,
                  {editor.make(conv, "FusedConv", inputs, fusion.result, fusion.fields, TensorLayout::kChannelsLast)});
-}
-
-Ints listOr(const Node& node, const char* field, size_t count, int64_t otherwise) {
-  const auto& listed = fieldOf<Ints>(node, field);
-  return listed.empty() ? Ints(count, otherwise) : listed;
 }
 
 /// From [C, F, kH, kW] to [stride × stride × F, C, kH / stride, kW / stride].

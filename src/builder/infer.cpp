@@ -14,20 +14,10 @@ namespace {
 
 /// The standard nodes without an operator whose first output has the shape of their first input.
 bool keepsShape(const Node& node) {
-  static constexpr std::array kTypes{"BitwiseNot",
-
-                                     "DequantizeLinear",
-                                     "DynamicQuantizeLinear",
-                                     "Hardmax",
-                                     "MeanVarianceNormalization",
-                                     "Mish",
-                                     "QuantizeLinear",
-
-                                     "ScatterElements",
-                                     "ScatterND",
-                                     "Shrink",
-
-                                     "Trilu"};
+  static constexpr std::array kTypes{
+      "BitwiseNot", "DequantizeLinear", "DynamicQuantizeLinear", "Hardmax",   "MeanVarianceNormalization",
+      "Mish",       "QuantizeLinear",   "ScatterElements",       "ScatterND", "Shrink",
+      "Trilu"};
   return std::ranges::any_of(kTypes, [&](const char* type) { return node.is(type); });
 }
 
@@ -45,16 +35,52 @@ class Inference {
   void infer(Body& body) {
     std::vector<Node> kept;
     kept.reserve(body.nodes.size());
-    for (Node& each : body.nodes) {
-      Interrupter::check();
-      Node node = std::move(each);
-      infer(node);
-      if (!folder_ || !folder_->fold(node)) kept.push_back(std::move(node));
-    }
+    inferInto(kept, body.nodes);
     body.nodes = std::move(kept);
   }
 
  private:
+  void inferInto(std::vector<Node>& kept, std::vector<Node>& nodes) {
+    for (Node& each : nodes) {
+      Interrupter::check();
+      Node node = std::move(each);
+      if (Body* branch = folder_ ? knownBranchOf(node) : nullptr) {
+        inferInto(kept, branch->nodes);
+        std::vector<Node> copies = copiesOf(branch->outputs, node);
+        inferInto(kept, copies);
+        continue;
+      }
+      infer(node);
+      if (!folder_ || !folder_->fold(node)) kept.push_back(std::move(node));
+    }
+  }
+
+  /// The branch that an If takes in every run, or null.
+  Body* knownBranchOf(Node& node) const {
+    if (!node.is("If") || node.inputs.size() != 1 || node.inputs[0] < 0) return nullptr;
+    const Tensor& condition = graph_.values[node.inputs[0]].constant;
+    if (!condition || condition.type() != DataType::kBool || condition.count() != 1) return nullptr;
+    const auto branch =
+        std::ranges::find(node.bodies, *condition.data<bool>() ? "then_branch" : "else_branch", &Body::attribute);
+    const bool fits =
+        branch != node.bodies.end() && branch->inputs.empty() && branch->outputs.size() == node.outputs.size();
+    return fits ? &*branch : nullptr;
+  }
+
+  /// The nodes that make the outputs of `node` from `sources`.
+  std::vector<Node> copiesOf(const std::vector<ValueId>& sources, const Node& node) const {
+    pb::NodeProto identity;
+    identity.set_op_type("Identity");
+    const pb::OpSchema* schema = schemaOf(identity, *graph_.header);
+    std::vector<Node> copies;
+    for (size_t i = 0; i < sources.size(); ++i) {
+      const ValueId output = node.outputs[i];
+      if (output >= 0)
+        copies.push_back({graph_.values[output].name, "", "Identity", {sources[i]}, {output}, nullptr, schema});
+    }
+    return copies;
+  }
+
   void infer(Node& node) {
     matcher_.match(graph_, node);
     if (node.match.definition) inferTypes(node);

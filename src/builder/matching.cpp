@@ -47,6 +47,10 @@ void addDenseFields(const Graph& graph, const Node& node, Fields& fields) {
       fields["value_int"] = fields.extract("value").mapped();
   }
   if (node.is("Range") && first >= 0) fields["value_type"] = int64_t{graph.values[first].element};
+  if (node.is("GatherND") && node.inputs.size() == 2 && node.inputs[1] >= 0) {
+    const Dims dims = graph.dimsOf(node.inputs[1]);
+    fields["tuple_length"] = dims && !dims->empty() ? dims->back() : -1;
+  }
   if (node.is("Squeeze") && first >= 0 && !fields.contains("axes") && (node.inputs.size() < 2 || node.inputs[1] < 0)) {
     const std::vector<int64_t> dims = graph.dimsOf(first).value_or(std::vector<int64_t>{-1});
     std::vector<int64_t> axes;

@@ -108,7 +108,12 @@ void encloseGuests(std::vector<Node>& nodes, const std::vector<ValueId>& outputs
     ordered.try_emplace({stages[i], components[i]}, region).first->second.inner.push_back(std::move(nodes[i]));
   }
   nodes.clear();
-  for (auto& [position, node] : ordered) nodes.push_back(std::move(node));
+  // The nodes that a pass makes of one all have its name, and the delegate refuses a name twice.
+  std::unordered_set<std::string> names;
+  for (auto& [position, node] : ordered) {
+    while (!names.insert(node.name).second) node.name += "'";
+    nodes.push_back(std::move(node));
+  }
   findBorders(nodes, outputs);
 }
 

@@ -67,6 +67,28 @@ Size Sizes::plus(Size size, int64_t offset) {
   return noted(pool_.apply(&pool_, FERRULE_EXPR_ADD, size, constant(offset), nullptr));
 }
 
+std::pair<Size, int64_t> Sizes::withoutFactor(Size size) const {
+  const Formula formula = pool_.formulas()[size->id];
+  if (formula.op != FERRULE_EXPR_MULTIPLY || !isLiteral(sizes_[formula.b])) return {size, 1};
+  return {sizes_[formula.a], sizes_[formula.b]->value};
+}
+
+/// The same for a product, so that (x * 6) * 4 / 24 is x.
+Size Sizes::times(Size size, int64_t factor) {
+  const auto [rest, own] = withoutFactor(size);
+  int64_t product = 0;
+  if (!__builtin_mul_overflow(own, factor, &product)) {
+    size = rest;
+    factor = product;
+  }
+  return noted(pool_.apply(&pool_, FERRULE_EXPR_MULTIPLY, size, constant(factor), nullptr));
+}
+
+bool Sizes::isEquality(Size condition, Size a, Size b) const {
+  const Formula formula = pool_.formulas()[condition->id];
+  return formula.op == FERRULE_EXPR_EQUAL && std::minmax(formula.a, formula.b) == std::minmax(a->id, b->id);
+}
+
 /// Null where no rule applies.
 Size Sizes::simplified(int32_t op, Size a, Size b, Size c) {
   const auto exceeds = [&](Size size, Size bound, int64_t by) {
@@ -80,7 +102,13 @@ Size Sizes::simplified(int32_t op, Size a, Size b, Size c) {
       if (a == b) return constant(0);
       return isLiteral(b) && b->value != INT64_MIN ? plus(a, -b->value) : nullptr;
     case FERRULE_EXPR_MULTIPLY:
-      return valueOf(a) == 0 || valueOf(b) == 0 ? constant(0) : nullptr;
+      if (valueOf(a) == 0 || valueOf(b) == 0) return constant(0);
+      if (isLiteral(b)) return times(a, b->value);
+      return isLiteral(a) ? times(b, a->value) : nullptr;
+    case FERRULE_EXPR_FLOOR_DIVIDE: {
+      const auto [rest, factor] = withoutFactor(a);
+      return isLiteral(b) && b->value > 0 && factor % b->value == 0 ? times(rest, factor / b->value) : nullptr;
+    }
     case FERRULE_EXPR_EQUAL:
       if (a == b) return constant(1);
       return exceeds(a, b, 1) || exceeds(b, a, 1) ? constant(0) : nullptr;
@@ -91,7 +119,9 @@ Size Sizes::simplified(int32_t op, Size a, Size b, Size c) {
       if (exceeds(a, b, 0)) return a;
       return exceeds(b, a, 0) ? b : nullptr;
     case FERRULE_EXPR_SELECT:
-      return b == c || leastOf(a) > 0 ? b : nullptr;
+      if (b == c || leastOf(a) > 0) return b;
+      // Where the two are equal it does not matter which is taken, as in a broadcast with 1.
+      return isEquality(a, b, c) ? c : nullptr;
     default:
       return nullptr;
   }

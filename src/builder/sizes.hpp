@@ -61,6 +61,9 @@ class Sizes {
   int64_t boundOf(const Formula& formula) const;
   Size simplified(int32_t op, Size a, Size b, Size c);
   Size plus(Size size, int64_t offset);
+  Size times(Size size, int64_t factor);
+  std::pair<Size, int64_t> withoutFactor(Size size) const;
+  bool isEquality(Size condition, Size a, Size b) const;
 
   ExprPool pool_;
   int32_t unknowns_ = 0;

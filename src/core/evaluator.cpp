@@ -68,7 +68,7 @@ Result detail::resultOf(const Formula& formula, std::span<const Result> results)
 bool isWellFormed(std::span<const Formula> formulas) {
   for (size_t id = 0; id < formulas.size(); ++id) {
     const Formula& formula = formulas[id];
-    if (formula.op < FERRULE_EXPR_CONSTANT || formula.op > FERRULE_EXPR_IN_PLACE) return false;
+    if (formula.op < FERRULE_EXPR_CONSTANT || formula.op > FERRULE_EXPR_ROOM) return false;
     const std::array operands{formula.a, formula.b, formula.c};
     for (int i = 0; i < detail::operandCount(formula.op); ++i) {
       if (static_cast<size_t>(operands[i]) >= id) return false;

@@ -57,6 +57,7 @@ class FormulaPrinter {
   std::string printLeaf(const Formula& formula) {
     if (formula.op == FERRULE_EXPR_CONSTANT) return std::to_string(formula.value);
     if (formula.op == FERRULE_EXPR_WORKERS) return "workers";
+    if (formula.op == FERRULE_EXPR_ROOM) return "room";
     if (formula.op == FERRULE_EXPR_SIZE) return "upTo(" + print(formula.a) + ")";
     const std::string index = "[" + std::to_string(formula.b) + "]";
     if (formula.op == FERRULE_EXPR_OUTPUT_STRIDE) return "output" + std::to_string(formula.a) + ".strides" + index;

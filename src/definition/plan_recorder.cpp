@@ -154,6 +154,7 @@ void PlanRecorder::begin(const Signature& signature, std::span<const Tensor> con
   counts_ = {};
   firstError_ = nullptr;
   workers = exprs_.workers().node();
+  room = exprs_.room().node();
   inputCount = signature_.size();
 }
 

@@ -71,6 +71,7 @@ void NodeFormulas::setOutput(size_t index, const Shape& shape, const Shape& stri
 
 std::optional<int64_t> NodeFormulas::read(const Formula& leaf, int32_t workers, bool arePlaced) const {
   if (leaf.op == FERRULE_EXPR_WORKERS) return workers;
+  if (leaf.op == FERRULE_EXPR_ROOM) return room;
   if (leaf.op == FERRULE_EXPR_OUTPUT_STRIDE || leaf.op == FERRULE_EXPR_IN_PLACE) {
     if (!arePlaced) return std::nullopt;
     if (leaf.op == FERRULE_EXPR_IN_PLACE) return areInPlace_[leaf.a] ? 1 : 0;

@@ -37,6 +37,9 @@ class FERRULE_API NodeFormulas {
   std::span<const DLTensor> operands() const { return operands_; }
   DLTensor& output(size_t index) { return operands_[plan().inputs.size() + index]; }
 
+  /// What `Definition::room` stands for at the next evaluation.
+  int64_t room = int64_t{1} << 48;
+
  private:
   std::optional<int64_t> read(const Formula& leaf, int32_t workers, bool arePlaced) const;
 

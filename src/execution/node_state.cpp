@@ -173,6 +173,19 @@ bool NodeState::readsSize(size_t output) const {
   });
 }
 
+int64_t NodeState::largestExcess() const {
+  const Plan& plan = op_->plan();
+  int64_t largest = 0;
+  for (size_t output = 0; !plan.sizes.empty() && output < plan.outputs.size(); ++output) {
+    for (size_t axis = 0; axis < plan.outputs[output].dims.size(); ++axis) {
+      const Formula& dim = plan.formulas[plan.outputs[output].dims[axis]];
+      const int64_t size = dim.op == FERRULE_EXPR_SIZE ? report_[FERRULE_REPORT_SIZES + dim.value] : 0;
+      if (size > call_.outputs[output].shape[axis] && size < int64_t{1} << 48) largest = std::max(largest, size);
+    }
+  }
+  return largest > 0 && std::ranges::count(plan.formulas, FERRULE_EXPR_ROOM, &Formula::op) > 0 ? largest : 0;
+}
+
 Shape NodeState::reportedShape(size_t output) const {
   const Plan& plan = op_->plan();
   Shape shape(std::span(call_.outputs[output].shape, call_.outputs[output].ndim));

@@ -58,6 +58,8 @@ class FERRULE_API NodeState {
   /// Throws the fault in the report, once.
   void raiseFault();
   bool isDataDependent(size_t output) const { return hasReport_ && readsSize(output); }
+  /// The largest reported size that is above its bound, if the plan asks for room; otherwise 0.
+  int64_t largestExcess() const;
   Shape reportedShape(size_t output) const;
 
   bool isUnread = false;  ///< Whether its report on a device is among those that its runner must fetch.

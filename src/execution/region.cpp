@@ -28,6 +28,7 @@ Region::Region(const Program& program, size_t index)
   for (const RegionGraph::Node& node : graph_.nodes) {
     const auto& op = program.work[node.step].op;
     nodes_.emplace_back(op, program.limitsOf(*op));
+    if (op->function() != nullptr && !graph_.onDevice) layout_.node(nodes_.size() - 1).formulas.room = 0;
   }
   for (size_t i = 0; i < graph_.inputs.size(); ++i) {
     if (program.flow.values[graph_.tensors[graph_.inputs[i]].value].constant < 0) variables_.push_back(i);
@@ -163,6 +164,17 @@ void Region::run(size_t node, Transfers& transfers, const FerruleThreads& thread
   if (state.hasReport() && !graph_.onDevice) state.raiseFault();
 } catch (...) {
   rethrowWith(ErrorCode::kPlugin, label(node));
+}
+
+bool Region::makeRoom() {
+  // A node with such a size is the last of its region.
+  if (running_.empty() || !nodes_[running_.back()].hasReport() || graph_.onDevice) return false;
+  const int64_t wanted = nodes_[running_.back()].largestExcess();
+  int64_t& room = layout_.node(running_.back()).formulas.room;
+  if (wanted <= room) return false;
+  room = wanted + wanted / 2;
+  workers_ = 0;
+  return true;
 }
 
 void Region::copyEarlyOutputs(Tensors outputs, Transfers& transfers) const {

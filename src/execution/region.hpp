@@ -42,6 +42,8 @@ class FERRULE_API Region final : private RegionLayout::Operators {
   /// The nodes that have work to do at these shapes, in order.
   std::span<const size_t> runningNodes() const { return running_; }
   void run(size_t node, Transfers& transfers, const FerruleThreads& threads);
+  /// After a run, whether a data-dependent size did not fit. The region must then be prepared and run again.
+  bool makeRoom();
   /// Writes the outputs that are arithmetic on shapes.
   void copyEarlyOutputs(Tensors outputs, Transfers& transfers) const;
 

@@ -64,7 +64,9 @@ void RegionLayout::readInputs(size_t node, Operators& operators) {
       if (inputs[i] >= 0)
         signature.inputs[i] = kindOf(Tensor(nullptr, graph_.tensors[inputs[i]].type, places_[inputs[i]].shape));
     }
+    const int64_t room = formulas.room;
     formulas = operators.refit(node, signature);
+    formulas.room = room;
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] < 0) continue;

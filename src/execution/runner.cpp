@@ -87,11 +87,14 @@ void Runner::perform(const Instruction& instruction, std::span<const Tensor> inp
                      const FerruleThreads& threads) {
   if (instruction.kind == Kind::kDelegate) return runDelegate(instruction, destination);
   if (instruction.kind != Kind::kRegion) return bring(instruction, inputs);
-  Region& region = prepareRegion(instruction, destination, threads);
-  for (const size_t node : region.runningNodes()) {
-    Interrupter::check();
-    region.run(node, transfers_, threads);
-  }
+  Region& region = regions_[instruction.index];
+  do {
+    prepareRegion(instruction, destination, threads);
+    for (const size_t node : region.runningNodes()) {
+      Interrupter::check();
+      region.run(node, transfers_, threads);
+    }
+  } while (region.makeRoom());
 }
 
 void Runner::bring(const Instruction& instruction, std::span<const Tensor> inputs) {

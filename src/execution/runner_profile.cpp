@@ -22,20 +22,24 @@ void Runner::executeProfiled(Profiler& profiler, std::span<const Tensor> inputs,
     step.device = uriOf(toDevice);
     profiler.record(std::move(step));
   };
+  const auto runNodes = [&](Region& region) {
+    for (const size_t node : region.runningNodes()) {
+      Profiler::Step step = timed([&] { region.run(node, transfers_, threads); });
+      step.kind = Profiler::Kind::kOperator;
+      step.name = region.node(node).op().label();
+      step.device = uriOf(region.graph().onDevice);
+      step.tactic = region.node(node).op().tactic().name;
+      profiler.record(std::move(step));
+    }
+  };
 
   synchronize();
   size_t parts = 0;
   for (const Instruction& instruction : program_.schedule.instructions) {
     if (instruction.kind == Instruction::Kind::kRegion) {
-      Region& region = prepareRegion(instruction, destination, threads);
-      for (const size_t node : region.runningNodes()) {
-        Profiler::Step step = timed([&] { region.run(node, transfers_, threads); });
-        step.kind = Profiler::Kind::kOperator;
-        step.name = region.node(node).op().label();
-        step.device = uriOf(region.graph().onDevice);
-        step.tactic = region.node(node).op().tactic().name;
-        profiler.record(std::move(step));
-      }
+      do {
+        runNodes(prepareRegion(instruction, destination, threads));
+      } while (regions_[instruction.index].makeRoom());
       continue;
     }
     Profiler::Step step = timed([&] { perform(instruction, inputs, destination, threads); });

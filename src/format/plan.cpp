@@ -24,7 +24,8 @@ void expect(bool holds, const char* what) {
 
 bool readsWhatExists(const Plan& plan, const Formula& formula) {
   if (formula.op == FERRULE_EXPR_SIZE) return static_cast<uint64_t>(formula.value) < plan.sizes.size();
-  if (operandCount(formula.op) > 0 || formula.op == FERRULE_EXPR_CONSTANT || formula.op == FERRULE_EXPR_WORKERS)
+  if (operandCount(formula.op) > 0 || formula.op == FERRULE_EXPR_CONSTANT || formula.op == FERRULE_EXPR_WORKERS ||
+      formula.op == FERRULE_EXPR_ROOM)
     return true;
   if (formula.op == FERRULE_EXPR_OUTPUT_STRIDE)
     return inRange(formula.a, plan.outputs) && inRange(formula.b, plan.outputs[formula.a].dims);

@@ -109,8 +109,8 @@ TEST(Abi, MembersKeepTheirPlaces) {
 TEST(Abi, MembersOfVersion2KeepTheirPlaces) {
   using Definition = FerruleDefinition;
   EXPECT_EQ(layoutOf(&Definition::outputCount, &Definition::chooseLayout, &Definition::outputTraits,
-                     &Definition::element, &Definition::part, &Definition::cost),
-            "80+8 88+8 96+8 104+8 112+8 120+8");
+                     &Definition::element, &Definition::part, &Definition::cost, &Definition::room),
+            "80+8 88+8 96+8 104+8 112+8 120+8 128+8");
   using Traits = FerruleOutputTraits;
   EXPECT_EQ(layoutOf(&Traits::layout, &Traits::isStrided, &Traits::overwrites, &Traits::viewed, &Traits::viewOffset,
                      &Traits::viewStrides, &Traits::viewCondition),
@@ -155,10 +155,10 @@ TEST(Abi, EnumeratorsKeepTheirValues) {
   EXPECT_EQ((Values{FERRULE_LOG_ERROR, FERRULE_LOG_WARNING, FERRULE_LOG_INFO}), (Values{0, 1, 2}));
   EXPECT_EQ((Values{FERRULE_LOCK_CONTEXT, FERRULE_LOCK_SUBMISSION}), (Values{0, 1}));
   EXPECT_EQ((Values{FERRULE_REPORT_FAULT, FERRULE_REPORT_DETAIL, FERRULE_REPORT_SIZES}), (Values{0, 1, 2}));
-  EXPECT_EQ(
-      (Values{FERRULE_EXPR_FLOAT_ADD, FERRULE_EXPR_FLOAT_MULTIPLY, FERRULE_EXPR_FLOAT_DIVIDE, FERRULE_EXPR_TO_FLOAT,
-              FERRULE_EXPR_TRUNCATE, FERRULE_EXPR_ELEMENT, FERRULE_EXPR_OUTPUT_STRIDE, FERRULE_EXPR_IN_PLACE}),
-      (Values{17, 18, 19, 20, 21, 22, 23, 24}));
+  EXPECT_EQ((Values{FERRULE_EXPR_FLOAT_ADD, FERRULE_EXPR_FLOAT_MULTIPLY, FERRULE_EXPR_FLOAT_DIVIDE,
+                    FERRULE_EXPR_TO_FLOAT, FERRULE_EXPR_TRUNCATE, FERRULE_EXPR_ELEMENT, FERRULE_EXPR_OUTPUT_STRIDE,
+                    FERRULE_EXPR_IN_PLACE, FERRULE_EXPR_ROOM}),
+            (Values{17, 18, 19, 20, 21, 22, 23, 24, 25}));
   EXPECT_EQ((Values{FERRULE_INPUT_OPTIONAL, FERRULE_INPUT_SCALAR, FERRULE_INPUT_LIST, FERRULE_INPUT_SHAPE,
                     FERRULE_INPUT_CHANNELS_LAST}),
             (Values{1, 2, 4, 8, 16}));

@@ -4,6 +4,7 @@
 #include <ferrule/plugin/call.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdio>
 #include <random>
@@ -88,10 +89,25 @@ struct OwnedImages : Images {
   std::vector<float> memory;
 };
 
+/// Dense, with three axes.
+struct Cube {
+  Cube(Trial& trial, std::array<int64_t, 3> dims, float bound = 1)
+      : shape(dims), strides{dims[1] * dims[2], dims[2], 1}, values(trial.noise(dims[0] * dims[1] * dims[2], bound)) {}
+
+  DLTensor tensor() { return {values.data(), {kDLCPU, 0}, 3, {kDLFloat, 32, 1}, shape.data(), strides.data()}; }
+
+  std::array<int64_t, 3> shape;
+  std::array<int64_t, 3> strides;
+  std::vector<float> values;
+};
+
 void checkConvolution(Trial& trial);
 void checkPool(Trial& trial);
 void checkCopy(Trial& trial);
 void checkStep(Trial& trial);
 void checkReductions(Trial& trial);
+void checkProduct(Trial& trial);
+void checkAttention(Trial& trial);
+void checkNormalization(Trial& trial);
 
 }  // namespace ferrule::dense::test

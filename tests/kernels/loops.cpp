@@ -3,6 +3,7 @@
 #include <array>
 #include <cfloat>
 
+#include "cpu/moves.hpp"
 #include "cpu/resampling.hpp"
 #include "elementwise/functions.h"
 #include "harness.hpp"
@@ -10,22 +11,16 @@
 namespace ferrule::dense::test {
 namespace {
 
-/// Dense, with three axes.
-struct Cube {
-  Cube(Trial& trial, std::array<int64_t, 3> dims, float bound = 1)
-      : shape(dims), strides{dims[1] * dims[2], dims[2], 1}, values(trial.noise(dims[0] * dims[1] * dims[2], bound)) {}
-
-  DLTensor tensor() { return {values.data(), {kDLCPU, 0}, 3, {kDLFloat, 32, 1}, shape.data(), strides.data()}; }
-
-  std::array<int64_t, 3> shape;
-  std::array<int64_t, 3> strides;
-  std::vector<float> values;
-};
-
 double stepOf(const ChainStep& step, double a, double b) {
   const auto logistic = [](double x) { return 1 / (1 + std::exp(-x)); };
-  const std::array<std::pair<int, double>, 16> results{
-      {{kRelu, std::max(a, 0.0)},
+  const std::array<std::pair<int, double>, 22> results{
+      {{kLog, std::log(a)},
+       {kSin, std::sin(a)},
+       {kCos, std::cos(a)},
+       {kFloor, std::floor(a)},
+       {kAbs, std::abs(a)},
+       {kPow, static_cast<float>(std::pow(a, b))},
+       {kRelu, std::max(a, 0.0)},
        {kLeakyRelu, a < 0 ? a * step.alpha : a},
        {kClip, std::clamp<double>(a, step.alpha, step.beta)},
        {kHardSigmoid, std::clamp(a * step.alpha + step.beta, 0.0, 1.0)},
@@ -77,18 +72,19 @@ void checkCopy(Trial& trial) {
   loop.add({y.channels, {y.channelStride, x.channelStride}});
   loop.add({y.height * y.width, {y.columnStride, x.columnStride}});
   const FerruleCall abi = trial.call();
-  copyStrided(plugin::Call(abi), loop, x.data, y.data);
+  copyStrided(plugin::Call(abi), loop, sizeof(float), x.data, y.data);
   y.expect(trial, "a copy", 0, [&](auto... place) { return x.at(place...); });
 }
 
 void checkStep(Trial& trial) {
-  const int64_t code = trial.oneOf({kRelu, kLeakyRelu, kClip, kHardSigmoid, kHardSwish, kExp, kErf, kSigmoid, kTanh,
-                                    kSwish, kGelu, kSqrt, kSub, kDiv, kMax, kPRelu});
+  const int64_t code =
+      trial.oneOf({kLog, kSin, kCos,     kFloor, kAbs,   kPow,  kRelu, kLeakyRelu, kClip, kHardSigmoid, kHardSwish,
+                   kExp, kErf, kSigmoid, kTanh,  kSwish, kGelu, kSqrt, kSub,       kDiv,  kMax,         kPRelu});
   const std::array steps{ChainStep{static_cast<int>(code), 0, 1, 0.25F, 0.75F}};
   Cube a(trial, {2, trial.between(2, 30), trial.between(2, 70)}, static_cast<float>(trial.oneOf({1, 8, 80})));
   Cube b(trial, {1, a.shape[1], 1});
   Cube y(trial, a.shape);
-  std::ranges::copy(std::array{NAN, INFINITY, 0.0F, 1e-6F}, a.values.begin());
+  std::ranges::copy(std::array{NAN, INFINITY, 0.0F, code == kLog ? 1e-40F : 1e-6F}, a.values.begin());
   const std::array tensors{a.tensor(), b.tensor(), y.tensor()};
   const FerruleCall abi = trial.call(tensors.data(), &tensors[2]);
   runChain(plugin::Call(abi), 2, steps);

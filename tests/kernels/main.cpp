@@ -21,7 +21,8 @@ int failuresOn(int64_t target, int seeds) {
   using namespace ferrule::dense::test;
   int failures = 0;
   for (int seed = 0; seed < seeds; ++seed) {
-    for (const auto check : {checkConvolution, checkPool, checkCopy, checkStep, checkReductions}) {
+    for (const auto check : {checkConvolution, checkPool, checkCopy, checkStep, checkReductions, checkProduct,
+                             checkAttention, checkNormalization}) {
       Trial trial(seed);
       check(trial);
       failures += trial.failures;

@@ -235,4 +235,46 @@ def rearrangement(dice):
     )
 
 
+def indexing(dice):
+    """No two updates have one place."""
+    op, x = dice.choice(["GatherND", "ScatterND", "ScatterElements"]), dice.any_tensor(1, 4)
+    random = np.random.default_rng(dice.getrandbits(32))
+    if op == "ScatterElements":
+        axis = dice.axis(x.ndim)
+        indices = random.random(x.shape).argsort(axis)[tuple(slice(dice.randint(1, 5)) for _ in x.shape)]
+        indices -= x.shape[axis] * dice.randint(0, 1)
+        updates = dice.tensor(indices.shape).astype(x.dtype)
+        return Node(op, [x, indices.astype(dice.choice(["i4", "i8"])), updates], {"axis": axis})
+    batch = dice.randrange(x.ndim) if op == "GatherND" else 0
+    indexed = x.shape[batch : dice.randint(batch + 1, x.ndim)]
+    places = random.permutation(ints(list(np.ndindex(indexed))).reshape(-1, len(indexed)))[:6]
+    places = (places - ints(indexed) * dice.randint(0, 1)).reshape(
+        *dice.factors(len(places), 2) if len(places) else [0], len(indexed)
+    )
+    if op == "GatherND":
+        return Node(op, [x, np.broadcast_to(places, x.shape[:batch] + places.shape).copy()], {"batch_dims": batch})
+    return Node(op, [x, places, dice.tensor(places.shape[:-1] + x.shape[len(indexed) :]).astype(x.dtype)])
+
+
+def attention(dice):
+    batch, groups, sharing = dice.some(3, 1, 2)
+    queries, keys, depth, width = (dice.choice([1, 3, 20, 35]) for _ in range(4))
+    past = dice.choice([0, 0, 5, 100])
+    q, k, v = (
+        dice.tensor([batch, heads, rows, columns])
+        for heads, rows, columns in ((groups * sharing, queries, depth), (groups, keys, depth), (groups, keys, width))
+    )
+    attributes = dice.flags("is_causal") | dice.choice([{}, {"scale": 0.3}, {"softcap": 2.0}])
+    if dice.random() < 0.3:
+        q, k, v = (each.swapaxes(1, 2).reshape(batch, each.shape[2], -1) for each in (q, k, v))
+        attributes |= {"q_num_heads": groups * sharing, "kv_num_heads": groups}
+    leading = dice.broadcasting_to([batch, groups * sharing])
+    mask = dice.tensor([*leading, queries, past + keys], dice.choice(["f4", "?"])) if dice.random() < 0.7 else None
+    if not past:
+        return Node("Attention", [q, k, v, mask], attributes, opset=23)
+    pasts = [dice.tensor([batch, groups, past, columns]) for columns in (depth, width)]
+    return Node("Attention", [q, k, v, mask, *pasts], attributes, opset=23, outputs=3)
+
+
 MAKERS = convolution, pool, resize, product, elementwise, normalization, reduction, ordering, cut, rearrangement
+MAKERS += indexing, attention

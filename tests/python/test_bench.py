@@ -10,7 +10,7 @@ from support import PLAIN, ZOO, floats, model, run
 @pytest.fixture(autouse=True)
 def _in_a_folder_with_a_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    onnx.save(model("(float[N] x) => (float[N] y) { t = c.AddBias(x)  y = Neg(t) }"), "m.onnx")
+    onnx.save(model("(float[N] x) => (float[N] y) { t = c.AddBias(x)  y = Shrink(t) }"), "m.onnx")
 
 
 def bench(*arguments, status=0):

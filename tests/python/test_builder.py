@@ -24,9 +24,9 @@ def test_a_model_may_be_a_path_bytes_or_a_message(tmp_path):
 
 def test_on_the_cpu_a_mixed_model_is_one_session():
     (step,) = steps_in(
-        build("(float[N] x) => (float[N] y) { a = c.AddBias(x) b = Neg(a) c = c.AddBias(b) y = Abs(c) }")
+        build("(float[N] x) => (float[N] y) { a = c.AddBias(x) b = Shrink(a) c = c.AddBias(b) y = Elu(c) }")
     )
-    assert (step["kind"], len(step["nodes"]), step["delegated_ops"]) == ("delegate", 2, {"Abs": 1, "Neg": 1})
+    assert (step["kind"], len(step["nodes"]), step["delegated_ops"]) == ("delegate", 2, {"Elu": 1, "Shrink": 1})
 
 
 def test_a_device_engine_is_cut_only_where_it_must_be_and_says_so(device, capfd):
@@ -261,7 +261,7 @@ def test_a_standard_node_that_the_operator_refuses_goes_to_the_delegate():
         (ADD_BIAS, {"shapes": {"x": (1, 2)}}, ferrule.InvalidArgumentError, r"is \[\?\], so it cannot be \[1, 2\]"),
         (ADD_BIAS, {"shapes": {"x": ([3], [2], [1])}}, ferrule.InvalidArgumentError, "in that order"),
         (ADD_BIAS, {"plugins": [__file__]}, ferrule.PluginError, "not a shared library"),
-        ("y = Neg(x)", {"onnxruntime": PLAIN}, ferrule.Error, "is not ONNX Runtime"),
+        ("y = Shrink(x)", {"onnxruntime": PLAIN}, ferrule.Error, "is not ONNX Runtime"),
     ],
 )
 def test_a_bad_build_names_its_cause(graph, options, error, message):

@@ -147,6 +147,22 @@ def test_a_constant_node_that_fails_in_a_branch_not_taken_is_no_error():
     assert build(graph).run({"flag": False})["y"] == -5
 
 
+@pytest.mark.parametrize("length", [2, 3])
+def test_an_if_on_a_constant_becomes_its_branch(length):
+    """The delegate would refuse a Range whose limit it had folded into a list of one number."""
+    graph = f"""(float[{length}] x) => (float[?] y, int64[?] z)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}}> {{
+        size = Size(x)  is_pair = Equal(size, two)
+        y, limit = If(is_pair) <
+            then_branch = a () => (float[?] u, int64[1] n) {{ u = Neg(x)  n = Constant<value_ints = [4]>() }},
+            else_branch = b () => (float[?] u, int64[1] n) {{ u = Identity(x)  n = Constant<value_ints = [5]>() }}>
+        z = Range(zero, limit, one) }}"""
+    x = noise(length)
+    result = build(graph, fallback=False).run({"x": x})
+    assert result["y"].tolist() == (-x if length == 2 else x).tolist()
+    assert result["z"].tolist() == list(range(length + 2))
+
+
 def test_random_numbers_are_neither_folded_nor_merged():
     graph = "() => (float[9] y) { a = RandomNormal<shape = [9]>()  b = RandomNormal<shape = [9]>()  y = Sub(a, b) }"
     assert np.any(build(graph).run({})["y"] != 0)

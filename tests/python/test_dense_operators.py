@@ -17,7 +17,8 @@ import ferrule
 
 DOMAIN = "ferrule.portable"
 CREATORS = [creator for creator in ferrule.registry.creators() if creator.namespace == DOMAIN]
-NAMES = {creator.name for creator in CREATORS} - {"FusedConv", "ConvChain", "ElementwiseChain"}  # The builder's own.
+BUILDERS_OWN = {"FusedConv", "FusedGemm", "FusedAttention", "ConvChain", "ElementwiseChain"}
+NAMES = {creator.name for creator in CREATORS} - BUILDERS_OWN
 TYPES = {np.dtype(name) for name in ("f4", "i4", "i8", "?")}
 # ONNX Runtime gives other results than these node tests expect.
 AS_ONNXRUNTIME = {
@@ -33,6 +34,11 @@ CASES = int(os.environ.get("FERRULE_DENSE_CASES", "300"))
 def dense(name, opset=99, **fields):
     versions = [int(creator.version) for creator in CREATORS if creator.name == name]
     return ferrule.op(f"{DOMAIN}::{name}", plugin_version=max(each for each in versions if each <= opset), **fields)
+
+
+def operator_of(node):
+    told = {"tuple_length": node.inputs[1].shape[-1]} if node.op == "GatherND" else {}
+    return dense(node.op, node.opset, **node.attributes, **told)
 
 
 def engine_of(proto, device):
@@ -56,6 +62,7 @@ def model_of(node, constants=()):
     inputs = []
     for name, array in arrays.items():
         shape = array.shape if array.ndim == 1 else [None] * array.ndim
+        shape = array.shape if (node.op, name) == ("GatherND", "x1") else shape
         inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape))
     outputs = [helper.make_empty_tensor_value_info(f"y{i}") for i in range(node.outputs)]
     only = helper.make_node(node.op, names, [output.name for output in outputs], **node.attributes)
@@ -130,7 +137,9 @@ def test_onnxs_node_tests_pass(device):
             results = engine_of(case.model, device).run(inputs).values()
         except ferrule.Error as error:
             has_other_types = any(each.dtype not in TYPES for each in (*arrays, *expected))
-            if has_other_types and re.search("must be float|float64", str(error)):
+            if has_other_types and re.search("must be float|float64|has no tactic", str(error)):
+                continue
+            if re.search("does not give its scores|does not combine updates", str(error)):
                 continue
             error.add_note(case.name)
             raise
@@ -153,7 +162,17 @@ def test_any_strides_give_the_same_results(maker):
     for dice, node, expected in random_cases(maker):
         if node.outputs == 1:
             inputs = [scrambled(dice, array) for array in node.inputs]
-            assert_agree([dense(node.op, node.opset, **node.attributes)(*inputs)], expected, node)
+            assert_agree([operator_of(node)(*inputs)], expected, node)
+
+
+@pytest.mark.parametrize("k", [1, 7, 32, 33, 400, 900])
+@pytest.mark.parametrize("largest", [0, 1])
+def test_the_top_of_long_rows_has_nan_above_all_and_equals_in_their_order(k, largest, device):
+    x = np.random.default_rng(k).integers(-99, 99, (5, 900)).astype(np.float32)
+    x[1, ::50], x[2], x[3, 5:] = np.nan, np.sort(x[2]), np.nan
+    _, indices = on_device(device, dense("TopK", largest=largest), [x, np.array([k])])
+    order = np.argsort(np.nan_to_num(x, nan=100) * (-1 if largest else 1), kind="stable")
+    np.testing.assert_array_equal(indices, order[:, :k])
 
 
 def test_views_of_views_hold_the_right_elements(device):
@@ -180,9 +199,7 @@ def run_a_few_of_each(device):
     for maker in MAKERS:
         for _, node, expected in itertools.islice(random_cases(maker), 12):
             if node.outputs == 1 and expected[0].size < 1000:
-                assert_agree(
-                    on_device(device, dense(node.op, node.opset, **node.attributes), node.inputs), expected, node
-                )
+                assert_agree(on_device(device, operator_of(node), node.inputs), expected, node)
 
 
 def test_the_kernels_stay_in_bounds_and_have_no_race(check_kernels):

@@ -40,7 +40,7 @@ def test_loading_never_reads_weights_from_where_the_file_says(tmp_path, monkeypa
     weights.tofile(tmp_path / "engine")
     location = {"relative": "engine", "absolute": str(tmp_path / "engine"), "memory": "*/_ORT_MEM_ADDR_/*"}[place]
     # An initializer that is small enough to stay in the ONNX is swapped for one of the same length that names a place.
-    proto = model("(float[100] x) => (float[100] y) { y = Pow(x, w) }", w=weights[:100])
+    proto = model("(float[100] x) => (float[100] y) { y = Mean(x, w) }", w=weights[:100])
     engine = bytes(ferrule.build(proto))
     inline = proto.graph.initializer[0]
     original = inline.SerializeToString()

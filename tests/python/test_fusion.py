@@ -5,57 +5,10 @@ import random
 
 import numpy as np
 import pytest
-from random_graphs import run_onnxruntime
+from fusions import assert_agrees, network, noise, operators_of, steps_in_engine, steps_of
 from support import model, steps_in
 
 import ferrule
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
-
-
-def network(nodes, shape, outputs="float[?, ?, ?, ?] y", opset=20, **constants):
-    """A tuple among the constants is the shape of some noise, which keeps results near 1."""
-
-    def array(value):
-        if isinstance(value, tuple):
-            return noise(*value) / np.sqrt(np.prod(value[1:]) if value[0] > 2 else 1, dtype=np.float32)
-        return np.asarray(value, np.int64 if np.asarray(value).dtype.kind == "i" else np.float32)
-
-    graph = f"(float[{', '.join(map(str, shape))}] x) => ({outputs}) {{ {nodes} }}"
-    return model(graph, opset, **{name: array(value) for name, value in constants.items()})
-
-
-def assert_agrees(engine, proto, x):
-    (expected,) = run_onnxruntime(proto, [{"x": x}])
-    for actual, wanted in zip(engine.run({"x": x}).values(), expected, strict=True):
-        bound = 2e-5 * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-        np.testing.assert_allclose(actual, wanted, rtol=0, atol=bound, strict=True)
-
-
-def steps_in_engine(engine):
-    """The operator and the tactic of each step."""
-    return [
-        (step["nodes"][0]["op"].rpartition(":")[2], step["nodes"][0]["tactic"])
-        if step["kind"] == "operator"
-        else (step["kind"], None)
-        for step in steps_in(engine)
-    ]
-
-
-def steps_of(proto, x=None, **options):
-    """Of an engine whose results must be right."""
-    engine = ferrule.build(proto, **options)
-    shape = [dim.dim_value for dim in proto.graph.input[0].type.tensor_type.shape.dim]
-    assert_agrees(engine, proto, noise(*shape) if x is None else x)
-    return steps_in_engine(engine)
-
-
-def operators_of(proto, x=None, **options):
-    """But for the changes of layout."""
-    return [name for name, _ in steps_of(proto, x, **options) if name != "Identity"]
-
 
 NUMBERS = {"zero": 0.0, "half": 0.5, "one": 1.0, "root": 2**0.5, "three": 3.0, "six": 6.0}
 ACTIVATIONS = {
@@ -69,6 +22,9 @@ ACTIVATIONS = {
     "Paddle's HardSwish": "a = Add(t, three)  c = Clip(a, zero, six)  m = Mul(t, c)  y = Div(m, six)",
     "Gelu": "y = Gelu(t)",
     "PyTorch's old GELU": "d = Div(t, root)  e = Erf(d)  a = Add(e, one)  m = Mul(t, a)  y = Mul(m, half)",
+    "GELU by tanh": 'y = Gelu<approximate = "tanh">(t)',
+    "GPT-2's GELU": """c = Pow(t, three)  d = Mul(c, half)  a = Add(t, d)  m = Mul(a, root)  h = Tanh(m)
+        g = Add(h, one)  k = Mul(t, half)  y = Mul(k, g)""",
     "Keras's GELU": "h = Mul(half, t)  d = Div(t, root)  e = Erf(d)  a = Add(one, e)  y = Mul(h, a)",
     "an affine map after it": "r = Relu(t)  m = Mul(r, half)  y = Sub(m, three)",
     "a residual before it": "a = Add(x, t)  y = Relu(a)",
@@ -127,7 +83,7 @@ def test_other_padding_stays(mode):
     [
         ("pads = [1, 1, 1, 1]", (64, 64, 3, 3), (1, 64, 40, 40), "winograd"),
         ("pads = [2, 2, 2, 2], dilations = [2, 2]", (64, 64, 3, 3), (1, 64, 41, 39), "winograd"),
-        ("pads = [1, 1, 1, 1]", (200, 136, 3, 3), (1, 136, 8, 8), "winograd"),
+        ("pads = [1, 1, 1, 1]", (200, 136, 3, 3), (1, 136, 8, 8), "lean_winograd"),
         ("pads = [1, 1, 1, 1]", (200, 136, 3, 3), (3, 136, 21, 30), "winograd"),
         ("pads = [1, 1, 1, 1]", (64, 64, 3, 3), (1, 64, 1, 9), "direct"),
         ("pads = [1, 1, 1, 1], strides = [2, 2]", (128, 128, 3, 3), (1, 128, 47, 48), "strided_winograd"),
@@ -278,3 +234,25 @@ def test_a_quantized_convolution_is_left_to_the_delegate():
         c = Conv(d, w)  r = QuantizeLinear(c, scale, middle)  y = DequantizeLinear(r, scale, middle) }"""
     proto = model(graph, small=np.ones((8, 8, 1, 1), np.int8))
     assert steps_in_engine(ferrule.build(proto)) == [("delegate", None)]
+
+
+@pytest.mark.parametrize(("pad", "count"), [(0, 1), (1, 2)], ids=["inside", "another size"])
+def test_the_branches_of_a_repvgg_block_become_one_convolution(pad, count):
+    nodes = f"""a = Conv<pads = [1, 1, 1, 1], strides = [9, 9]>(x, w, b)
+        c = Conv<pads = [{pad}, {pad}, 0, 0], strides = [9, 9]>(x, v)  s = Add(c, a)  y = Relu(s)"""
+    operators = operators_of(network(nodes, (2, 20, 21, 30), w=(24, 20, 3, 3), v=(24, 20, 1, 1), b=(24,)))
+    assert sum("Conv" in name for name in operators) == count
+
+
+@pytest.mark.parametrize("order", ["big, x", "x, big"])
+def test_a_pyramid_mixes_its_small_image_before_enlarging_it(order):
+    nodes = f"""small = Conv<strides = [2, 2]>(x, v)  big = Resize(small, , scales)  both = Concat<axis = 1>({order})
+        t = Conv(both, w, b)  y = Relu(t)"""
+    proto = network(nodes, (2, 20, 6, 8), v=(32, 20, 1, 1), w=(24, 52, 1, 1), b=(24,), scales=[1.0, 1, 2, 2])
+    assert operators_of(proto) == ["Conv", "FusedConv", "Resize", "FusedConv"]
+
+
+@pytest.mark.parametrize(("side", "tactic"), [(14, "lean_winograd"), (40, "winograd")])
+def test_many_transformed_weights_are_kept_only_for_a_large_image(side, tactic):
+    proto = network("y = Conv<pads = [1, 1, 1, 1]>(x, w)", (1, 160, side, side), w=(176, 160, 3, 3))
+    assert ("Conv", tactic) in steps_of(proto)

@@ -112,6 +112,17 @@ def test_agrees_on_each_instruction_set(each_instruction_set, threads):
         test_wild_coordinates_read_nothing_outside("cpu://")
 
 
+@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
+def test_a_frame_with_a_rough_flow_agrees(each_instruction_set, padding_mode):
+    x, grid = random_inputs(np.random.default_rng(0), (2, 3, 64, 128), (67, 701))
+    fields = {"mode": "linear", "padding_mode": padding_mode, "align_corners": 0}
+    for _ in each_instruction_set():
+        check("cpu://", x, grid, fields, threads=3)
+    x[1, 2, 0, 0] = np.inf
+    finite = np.isfinite(sample("cpu://", x, grid, **fields))
+    assert np.array_equal(finite, np.isfinite(sample("cpu://", x, grid, **fields, tactic="portable")))
+
+
 def test_the_portable_kernels_agree_on_the_cpu():
     check_small_cases("cpu://", 1, tactic="portable")
 

@@ -67,6 +67,50 @@ def test_agrees_on_many_and_large_cases(device):
     check_random_cases(device, [*range(100, 5000, 7 if device == "cpu://" else 101), 30011, 65537])
 
 
+def crowd(count, side, seed=0):
+    """Boxes of very different sizes, a few of them empty or far out."""
+    random = np.random.default_rng(seed)
+    corners, sizes = random.uniform(0, side, (1, count, 2)), random.lognormal(2, 1, (1, count, 2))
+    corners[:, ::97] *= 1e4
+    sizes[:, ::101] = 0
+    return np.concatenate([corners, corners + sizes], -1).astype(np.float32), random.random((1, 1, count), np.float32)
+
+
+@pytest.mark.parametrize(("most", "iou"), [(10**9, 0), (10**9, 0.4), (1500, 0.1), (5000, 0.7)])
+def test_thousands_of_kept_boxes_agree(each_instruction_set, most, iou):
+    boxes, scores = crowd(9000, 700)
+    wanted = expected(boxes, scores, most, iou, -1, 0)
+    assert len(wanted) > 1100
+    for _ in each_instruction_set():
+        np.testing.assert_array_equal(nms("cpu://", boxes, scores, most, iou), wanted)
+
+
+def test_a_million_separate_boxes_are_kept_and_their_twins_are_not():
+    corners = np.indices((1000, 1000), np.float32).reshape(2, -1).T * 10
+    boxes = np.concatenate([corners, corners + 8], -1)
+    order = np.random.default_rng(0).permutation(len(boxes) + 5000)
+    scores = np.argsort(order).astype(np.float32)
+    twins = np.stack([np.arange(5000), len(boxes) + np.arange(5000)])
+    losers = twins[scores[twins].argmin(0), np.arange(5000)]
+    selected = nms("cpu://", np.concatenate([boxes, boxes[:5000] + 1])[None], scores[None, None], 10**9, 0.5)
+    np.testing.assert_array_equal(selected[:, 2], order[::-1][~np.isin(order[::-1], losers)])
+
+
+def test_without_a_quota_memory_follows_the_rows_that_are_kept():
+    graph = """(float[B, N, 4] boxes, float[B, C, N] scores, float least) => (int64[K, 3] y)
+        <int64 most = {9223372036854775807}, float iou = {0.5}>
+        { y = NonMaxSuppression(boxes, scores, most, iou, least) }"""
+    context = ferrule.build(model(graph), threads=2).context()
+    corners = np.arange(1000, dtype=np.float32)[None, :, None].repeat(2, 0).repeat(2, 2)
+    inputs = {"boxes": np.concatenate([corners, corners + 1], -1), "scores": np.zeros((2, 2000, 1000), np.float32)}
+    inputs["scores"][:, 7, 3] = 2
+    inputs["scores"][:, 100:200] = 1
+    assert context.run(inputs | {"least": np.float32(1)})["y"].tolist() == [[0, 7, 3], [1, 7, 3]]
+    assert context.memory_bytes < inputs["scores"].nbytes / 4
+    # These are more rows than it had room for.
+    np.testing.assert_array_equal(context.run(inputs | {"least": np.float32(0)})["y"], np.argwhere(inputs["scores"]))
+
+
 def test_passes_the_node_tests_of_onnx(device):
     check_node_tests("NonMaxSuppression", device, at_least=9)
 

@@ -12,7 +12,7 @@ from support import BUILD, PLAIN, ROOT, build, floats, run
 
 import ferrule
 
-GRAPH = "(float[N] x) => (float[N] y) { t = c.AddBias(x)  y = Neg(t) }"
+GRAPH = "(float[N] x) => (float[N] y) { t = c.AddBias(x)  u = Shrink<lambd = 0.0>(t)  y = Neg(u) }"
 
 
 def run_elsewhere(engine, folder, **options):

@@ -128,7 +128,7 @@ def test_the_graphs_are_valid_and_varied():
         ConvTranspose DeformConv Einsum Equal Erf Expand Flatten Floor Gather Gelu Gemm GlobalAveragePool GridSample
         GroupNormalization HardSwish If InstanceNormalization LayerNormalization Loop MatMul MaxPool Mish
         NonMaxSuppression NonZero Pad Pow PRelu Range ReduceMean ReduceSum Reshape Resize RoiAlign Shape Slice Softmax
-        Split Squeeze Tile TopK Transpose Unsqueeze Where"""
+        GatherElements IsNaN ScatterElements ScatterND Split Squeeze Tile TopK Transpose Unsqueeze Where"""
     assert not set(wanted.split()) - {node.proto.op_type for problem in problems for node in problem.nodes}
     traits = {
         "foreign": lambda problem: problem.is_foreign,

@@ -78,6 +78,8 @@ class Definition {
   /// How many outputs the node lists; 0 in a call without a model.
   size_t outputCount() const { return abi_->outputCount; }
   Expr workers() const { return abi_->workers; }
+  /// For the bound of a `dataDependentSize` that is usually far below its worst case: see abi.h.
+  Expr room() const { return abi_->room; }
   Expr constant(int64_t value) const { return own(value); }
 
   /// Says that the operator has both layouts, and gives the one to declare its images in.

@@ -47,6 +47,11 @@ Dims withoutAxes(Definition& op, const Dims& values, const Dims& axes);
 /// `values`, with `filler` inserted so that it stands at each of `axes`.
 Dims withAxes(Definition& op, const Dims& values, const Dims& axes, int64_t filler);
 
+/// `values` without the last `count`.
+inline Dims leading(const Dims& values, int count) {
+  return {values.begin(), values.end() - count};
+}
+
 /// As NumPy does it.
 Dims broadcast(Definition& op, const Dims& a, const Dims& b);
 

@@ -89,7 +89,8 @@ Dims broadcastStrides(const Definition& op, const Dims& dims, const Dims& stride
 }
 
 Dims broadcastStrides(const Definition& op, const Input& input, size_t rank) {
-  return broadcastStrides(op, input.shape(), stridesOf(input), rank);
+  const bool isStrided = input.rank() > 0 && input.stride(0);
+  return broadcastStrides(op, input.shape(), isStrided ? stridesOf(input) : denseStridesOf(op, input.shape()), rank);
 }
 
 Dims strideOver(Definition& op, const Input& input, const Dims& dims, const char* message) {
@@ -97,6 +98,14 @@ Dims strideOver(Definition& op, const Input& input, const Dims& dims, const char
   for (int back = -1; back >= -input.rank(); --back)
     require(op, equal(input.dim(back), 1) + equal(input.dim(back), dims.end()[back]), message);
   return broadcastStrides(op, input, dims.size());
+}
+
+void appendLoop(const Definition& op, Dims& values, const Dims& dims, const std::vector<Dims>& strides) {
+  values.insert(values.end(), {op.constant(std::ssize(dims)), op.constant(std::ssize(strides))});
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    values.push_back(dims[axis]);
+    for (const Dims& tensor : strides) values.push_back(tensor[axis]);
+  }
 }
 
 DataType typeNumbered(int64_t number) {

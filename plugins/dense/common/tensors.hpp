@@ -49,6 +49,9 @@ Dims broadcastStrides(const Definition& op, const Input& input, size_t rank);
 /// The same, and requires that `input` broadcasts to `dims` without changing them.
 Dims strideOver(Definition& op, const Input& input, const Dims& dims, const char* message);
 
+/// Appends what `StridedLoop::read` takes: the axes `dims`, and each tensor's strides along them.
+void appendLoop(const Definition& op, Dims& values, const Dims& dims, const std::vector<Dims>& strides);
+
 /// The type that ONNX gives this number. Refuses the node if Ferrule has none.
 DataType typeNumbered(int64_t number);
 int elementSizeOf(const Input& input);

@@ -1,6 +1,9 @@
-// Copies, and chains of elementwise steps. A chain takes a block of elements through all of its steps while that is in
+// Chains of elementwise steps. A chain takes a block of elements through all of its steps while that is in
 // the first cache.
 #include <array>
+#include <cfloat>
+#include <cmath>
+#include <numbers>
 
 #include "elementwise/functions.h"
 
@@ -11,81 +14,17 @@
 #define HWY_TARGET_INCLUDE "cpu/chain.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h comes first.
+#include <hwy/contrib/math/math-inl.h>
+
 #include "cpu/blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::dense::HWY_NAMESPACE {
 namespace {
 
-using Offsets = StridedLoop::Offsets;
-
-/// Cuts a loop's rows and columns into blocks.
-class Blocks {
- public:
-  Blocks(const StridedLoop& loop, int64_t rows, int64_t columns)
-      : loop_(loop),
-        rows_(rows),
-        columns_(columns),
-        down_(ceilDiv(loop.rows().size, rows)),
-        across_(ceilDiv(loop.columns().size, columns)) {}
-
-  int64_t count() const { return loop_.count() / (loop_.rows().size * loop_.columns().size) * down_ * across_; }
-
-  /// Calls `visit(offsetOf, first row, rows, columns)` for each of them.
-  template <class Visit>
-  HWY_INLINE void forEach(const Share& share, const Visit& visit) const {
-    const StridedLoop::Axis& rows = loop_.rows();
-    const StridedLoop::Axis& columns = loop_.columns();
-    int64_t sheet = share.first / across_ / down_;
-    int64_t row = share.first / across_ % down_ * rows_;
-    int64_t column = share.first % across_ * columns_;
-    Offsets corner = loop_.offsetsOf(sheet, 2);
-    for (int64_t left = share.size(); left > 0; --left) {
-      const auto offsetOf = [&](size_t tensor) {
-        return corner[tensor] + row * rows.strides[tensor] + column * columns.strides[tensor];
-      };
-      visit(offsetOf, row, std::min(rows_, rows.size - row), std::min(columns_, columns.size - column));
-      column += columns_;
-      if (column < columns.size) continue;
-      column = 0;
-      row += rows_;
-      if (row < rows.size) continue;
-      row = 0;
-      corner = loop_.offsetsOf(++sheet, 2);
-    }
-  }
-
- private:
-  const StridedLoop& loop_;
-  int64_t rows_;
-  int64_t columns_;
-  int64_t down_;
-  int64_t across_;
-};
-
 template <class Float>
 Block<Float> blockOf(const StridedLoop& loop, size_t tensor, Float* first) {
   return {first, loop.rows().strides[tensor], loop.columns().strides[tensor]};
-}
-
-void copyStridedHere(const plugin::Call& call, StridedLoop& loop, const float* from, float* to) {
-  if (loop.count() == 0) return;
-  loop.simplify();
-  loop.takeAsRows(1);
-  constexpr int64_t kFloats = 8192;
-  constexpr int64_t kSide = 512;  // Of a transposition, whose runs of writes are then long enough to be fetched ahead.
-  const bool transposes = loop.columns().strides[1] != 1 && loop.rows().strides[1] == 1;
-  const int64_t columns = std::min(
-      loop.columns().size, transposes ? std::max(kSide, kFloats / wholeBlocks(loop.rows().size) / 16 * 16) : kFloats);
-  const Blocks blocks(
-      loop, transposes ? std::max<int64_t>(wholeBlocks(kFloats / columns), 256) : ceilDiv(kFloats, columns), columns);
-  const int64_t tasks = tasksFor(call, blocks.count(), loop.count() / 4);
-  call.parallelFor(tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
-    blocks.forEach({blocks.count(), tasks, task},
-                   [&](const auto& offsetOf, int64_t /*row*/, int64_t height, int64_t width) HWY_ATTR {
-                     copyBlock(blockOf(loop, 1, from + offsetOf(1)), blockOf(loop, 0, to + offsetOf(0)), height, width);
-                   });
-  });
 }
 
 template <class Function>
@@ -100,6 +39,51 @@ HWY_INLINE Vector hardSigmoid(Vector x, float alpha, float beta) {
   return atMost(atLeast(hn::Add(hn::Mul(x, splat(alpha)), splat(beta)), zeros()), splat(1));
 }
 
+HWY_INLINE Vector gelu(Vector x) {
+  Vector half[]{hn::Mul(x, splat(0.5F))};
+  gateByErrorFunction(half, std::numbers::sqrt2_v<float>);
+  return half[0];
+}
+
+HWY_INLINE Vector withEachLane(Vector a, Vector b, float (*function)(float, float)) {
+  HWY_ALIGN float lanes[2 * kLanes];
+  store(a, lanes);
+  store(b, lanes + kLanes);
+  for (int64_t i = 0; i < kLanes; ++i) lanes[i] = function(lanes[i], lanes[kLanes + i]);
+  return load(lanes);
+}
+
+HWY_INLINE bool areAllBetween(Vector x, float least, float most) {
+  return hn::AllTrue(Floats(), hn::And(hn::Ge(x, splat(least)), hn::Le(x, splat(most))));
+}
+
+/// Highway's functions hold only within these bounds.
+HWY_INLINE Vector logarithm(Vector x) {
+  if (areAllBetween(x, FLT_MIN, FLT_MAX)) return hn::Log(Floats(), x);
+  const auto isTiny = hn::Lt(x, splat(FLT_MIN));
+  const Vector raised = hn::Log(Floats(), hn::IfThenElse(isTiny, hn::Mul(x, splat(0x1p24F)), x));
+  const Vector finite = hn::Sub(raised, hn::IfThenElseZero(isTiny, splat(24 * std::numbers::ln2_v<float>)));
+  const Vector positive = hn::IfThenElse(hn::Gt(x, splat(FLT_MAX)), x, finite);
+  const Vector other = hn::IfThenElse(hn::Eq(x, zeros()), splat(-INFINITY), hn::NaN(Floats()));
+  return hn::IfThenElse(hn::Gt(x, zeros()), positive, other);
+}
+
+HWY_INLINE Vector sine(Vector x) {
+  if (areAllBetween(x, -39000, 39000)) return hn::Sin(Floats(), x);
+  return withEachLane(x, x, [](float each, float /*unused*/) { return std::sin(each); });
+}
+
+HWY_INLINE Vector cosine(Vector x) {
+  if (areAllBetween(x, -39000, 39000)) return hn::Cos(Floats(), x);
+  return withEachLane(x, x, [](float each, float /*unused*/) { return std::cos(each); });
+}
+
+HWY_INLINE Vector power(Vector base, Vector exponent) {
+  if (areAllBetween(exponent, 2, 2)) return hn::Mul(base, base);
+  if (areAllBetween(exponent, 3, 3)) return hn::Mul(hn::Mul(base, base), base);
+  return withEachLane(base, exponent, [](float a, float b) { return std::pow(a, b); });
+}
+
 /// As functions.h has them.
 void applyStep(const ChainStep& step, const float* first, const float* second, float* to, int64_t count) {
   const float alpha = step.alpha;
@@ -108,6 +92,14 @@ void applyStep(const ChainStep& step, const float* first, const float* second, f
   case code:                       \
     return mapRun(first, second, to, count, [&](Vector a, [[maybe_unused]] Vector b) HWY_ATTR { return result; })
   switch (step.code) {
+    FERRULE_STEP(kAbs, hn::Abs(a));
+    FERRULE_STEP(kNeg, hn::Neg(a));
+    FERRULE_STEP(kFloor, hn::Floor(a));
+    FERRULE_STEP(kCeil, hn::Ceil(a));
+    FERRULE_STEP(kLog, logarithm(a));
+    FERRULE_STEP(kSin, sine(a));
+    FERRULE_STEP(kCos, cosine(a));
+    FERRULE_STEP(kPow, power(a, b));
     FERRULE_STEP(kReciprocal, hn::Div(splat(1), a));
     FERRULE_STEP(kSqrt, hn::Sqrt(a));
     FERRULE_STEP(kRelu, atLeast(a, zeros()));
@@ -120,8 +112,7 @@ void applyStep(const ChainStep& step, const float* first, const float* second, f
     FERRULE_STEP(kSigmoid, sigmoid(a));
     FERRULE_STEP(kTanh, hyperbolicTangent(a));
     FERRULE_STEP(kSwish, hn::Mul(a, sigmoid(hn::Mul(a, splat(alpha)))));
-    FERRULE_STEP(kGelu,
-                 hn::Mul(a, hn::MulAdd(errorFunction(hn::Mul(a, splat(0.70710678F))), splat(0.5F), splat(0.5F))));
+    FERRULE_STEP(kGelu, gelu(a));
     FERRULE_STEP(kGeluByTanh,
                  hn::Mul(a, sigmoid(hn::Mul(a, hn::MulAdd(hn::Mul(a, a), splat(0.07135481F), splat(1.59576912F))))));
     FERRULE_STEP(kAdd, hn::Add(a, b));
@@ -139,11 +130,6 @@ void applyStep(const ChainStep& step, const float* first, const float* second, f
 
 constexpr int64_t kChainBlock = 512;
 
-/// Whether a block of the tensor is in one piece.
-bool isContiguous(const StridedLoop& loop, size_t tensor, int64_t rows, int64_t columns) {
-  return (columns == 1 || loop.columns().strides[tensor] == 1) && (rows == 1 || loop.rows().strides[tensor] == columns);
-}
-
 /// `from` is where row `first` would be if each were there only once.
 void repeatRows(Block<const float> from, int64_t first, int64_t factor, float* to, int64_t rows, int64_t columns) {
   const float* source = from.at(first / factor - first, 0);
@@ -155,8 +141,28 @@ void repeatRows(Block<const float> from, int64_t first, int64_t factor, float* t
   }
 }
 
+/// Copies whole rows, whose columns are where `table` says.
+void copyByTable(Block<const float> from, const int32_t* table, float* to, int64_t rows, int64_t columns) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int64_t lanes = columns - column;
+    const auto offsets = hn::LoadNOr(hn::Set(Ints32(), table[column]), Ints32(), table + column, lanes);
+    const int32_t least = hn::ReduceMin(Ints32(), offsets);
+    const int32_t span = hn::ReduceMax(Ints32(), offsets) - least + 1;
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* first = from.at(row, 0);
+      const Vector values =
+          span <= kLanes
+              ? hn::TableLookupLanes(load(first + least, span),
+                                     hn::IndicesFromVec(Floats(), hn::Sub(offsets, hn::Set(Ints32(), least))))
+              : hn::GatherIndex(Floats(), first, offsets);
+      store(values, to + row * columns + column, lanes);
+    }
+  }
+}
+
 void runChainOn(const plugin::Call& call, const StridedLoop& loop, const Blocks& blocks, const Share& share, int inputs,
-                std::span<const ChainStep> steps, const Upsampling& upsampling) {
+                std::span<const ChainStep> steps, const Upsampling& upsampling,
+                const StridedLoop::OffsetTables& tables) {
   HWY_ALIGN float buffers[kMostChainInputs + kMostChainSteps][kChainBlock];
   std::array<const float*, kMostChainInputs + kMostChainSteps> operands{};
   // What each input's buffer holds: an input that is broadcast is the same in block after block.
@@ -169,14 +175,18 @@ void runChainOn(const plugin::Call& call, const StridedLoop& loop, const Blocks&
         operands[i] = buffers[i];
         continue;
       }
-      if (isContiguous(loop, i + 1, rows, columns)) continue;
+      if (loop.isContiguous(i + 1, rows, columns)) continue;
       const std::array wanted{offsetOf(i + 1), rows, columns};
-      if (std::exchange(held[i], wanted) != wanted)
-        copyBlock(blockOf(loop, i + 1, operands[i]), {buffers[i], columns, 1}, rows, columns);
-      operands[i] = buffers[i];
+      const Block<const float> from = blockOf(loop, i + 1, std::exchange(operands[i], buffers[i]));
+      if (std::exchange(held[i], wanted) == wanted) continue;
+      if (from.columnStride == StridedLoop::kByTable) {
+        copyByTable(from, tables[i + 1].data(), buffers[i], rows, columns);
+      } else {
+        copyBlock(from, {buffers[i], columns, 1}, rows, columns);
+      }
     }
     float* y = call.output(0).data<float>() + offsetOf(0);
-    const bool writesThere = isContiguous(loop, 0, rows, columns);
+    const bool writesThere = loop.isContiguous(0, rows, columns);
     size_t next = inputs;
     for (const ChainStep& step : steps) {
       float* to = writesThere && &step == &steps.back() ? y : buffers[next];
@@ -188,24 +198,18 @@ void runChainOn(const plugin::Call& call, const StridedLoop& loop, const Blocks&
 }
 
 StridedLoop::Axis axisOf(const plugin::Call& call, int inputs, int back, const Upsampling& upsampling) {
-  StridedLoop::Axis axis{call.output(0).dim(back), {call.output(0).stride(back)}};
+  StridedLoop::Axis axis = broadcastAxis(call, inputs, back);
   for (int i = 0; i < inputs; ++i) {
-    const plugin::TensorView x = call.input(i);
-    const bool moves = -back <= x.rank() && (x.dim(back) != 1 || (upsampling.inputs[i] && back >= -2));
-    axis.strides[i + 1] = moves ? x.stride(back) : 0;
+    if (upsampling.inputs[i] && back >= -2) axis.strides[i + 1] = call.input(i).stride(back);
   }
   return axis;
 }
 
 /// With upsampling, a row is a pixel, and the axis of an image's rows is split into the input's rows and their repeats.
 StridedLoop loopOf(const plugin::Call& call, int inputs, const Upsampling& upsampling) {
+  if (upsampling.inputs.none()) return broadcastLoop(call, inputs);
   const auto axis = [&](int back) { return axisOf(call, inputs, back, upsampling); };
   StridedLoop loop;
-  if (upsampling.inputs.none()) {
-    for (int back = -call.output(0).rank(); back < 0; ++back) loop.add(axis(back));
-    loop.simplify();
-    return loop;
-  }
   StridedLoop::Axis lines = axis(-2);
   StridedLoop::Axis repeats{upsampling.factor, lines.strides};
   lines.size /= upsampling.factor;
@@ -221,16 +225,19 @@ StridedLoop loopOf(const plugin::Call& call, int inputs, const Upsampling& upsam
 
 void runChainHere(const plugin::Call& call, int inputs, std::span<const ChainStep> steps,
                   const Upsampling& upsampling) {
-  const StridedLoop loop = loopOf(call, inputs, upsampling);
+  StridedLoop loop = loopOf(call, inputs, upsampling);
   if (loop.count() == 0) return;
+  StridedLoop::OffsetTables tables;
+  if (upsampling.inputs.none()) loop.flatten(inputs + 1, tables);
   // An input in the other layout is transposed in squares.
   bool transposes = false;
   for (int i = 1; i <= inputs; ++i) transposes |= loop.columns().strides[i] > 1 && loop.rows().strides[i] == 1;
+  for (int i = 1; i <= inputs; ++i) transposes &= loop.columns().strides[i] != StridedLoop::kByTable;
   const int64_t columns = std::min(loop.columns().size, transposes ? kChainBlock / 16 : kChainBlock);
   const Blocks blocks(loop, kChainBlock / columns, columns);
   const int64_t tasks = tasksFor(call, blocks.count(), loop.count() * (std::ssize(steps) + inputs) / 8);
   call.parallelFor(tasks, [&](int64_t task, int /*worker*/) {
-    runChainOn(call, loop, blocks, {blocks.count(), tasks, task}, inputs, steps, upsampling);
+    runChainOn(call, loop, blocks, {blocks.count(), tasks, task}, inputs, steps, upsampling, tables);
   });
 }
 
@@ -241,12 +248,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ferrule::dense {
 
-HWY_EXPORT(copyStridedHere);
 HWY_EXPORT(runChainHere);
-
-void copyStrided(const plugin::Call& call, StridedLoop& loop, const float* from, float* to) {
-  HWY_DYNAMIC_DISPATCH(copyStridedHere)(call, loop, from, to);
-}
 
 void runChain(const plugin::Call& call, int inputs, std::span<const ChainStep> steps, const Upsampling& upsampling) {
   HWY_DYNAMIC_DISPATCH(runChainHere)(call, inputs, steps, upsampling);

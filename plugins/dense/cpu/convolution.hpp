@@ -64,12 +64,6 @@ void convolveRowsOfPlanes(const ConvolutionWork& work, Share rows);
 void convolveRowsDirectly(const ConvolutionWork& work, Share rows, std::byte* scratch);
 void convolveRowsDepthwise(const ConvolutionWork& work, Share rows);
 
-/// Winograd's transform makes weights four times as large. Few are transformed once. Many would then take longer to
-/// fetch than to transform, so that is done in each run, a few at a time.
-constexpr bool keepsTransformed(int64_t channels, int64_t filters) {
-  return channels * filters <= int64_t{128} * 128;
-}
-
 inline constexpr int64_t kMostTiles = 54;
 
 /// How many tiles a worker takes through all of Winograd's steps at once, at most. Weights that do

@@ -19,8 +19,11 @@ namespace {
 
 /// A panel's weights for this many inputs stay in the second cache beside the next as many.
 constexpr int64_t kMostDepth = 768;
+/// The depth of a slice that several panels share.
+constexpr int64_t kSharedDepth = 384;
+constexpr int64_t kCachedInputs = 128 << 10;
 constexpr int64_t kMostPixels = 256;
-constexpr int64_t kCachedWeights = 64'000;
+constexpr int64_t kCachedWeights = 66'000;
 /// With no more inputs in a window, the arithmetic is over before the last results have reached memory.
 constexpr int64_t kShallow = 32;
 /// So many results go all the way to memory, which takes several times longer.
@@ -121,6 +124,19 @@ class DirectConvolution {
     fillRun(0, to + end * channels, (bandWidth_ - end) * channels);
   }
 
+  /// Gives the end of the copy. Rows of one pixel are copied together, since they may have to be transposed.
+  float* copyRows(int64_t image, Share rows, int64_t group, float* to) const {
+    const int64_t rowFloats = bandWidth_ * shape_.channels;
+    if (bandWidth_ == 1 && work_.columns.before == 0 && x_.width == 1 && x_.ringRows == 0 && rows.first >= 0 &&
+        rows.end <= x_.height) {
+      const float* from = x_.pixel(image, rows.first, 0) + group * shape_.channels * x_.channelStride;
+      copyBlock({from, x_.rowStride, x_.channelStride}, {to, rowFloats, 1}, rows.size(), shape_.channels);
+    } else {
+      for (int64_t i = 0; i < rows.size(); ++i) copyRow(image, rows.first + i, group, to + i * rowFloats);
+    }
+    return to + rows.size() * rowFloats;
+  }
+
   void findWindows(const Share& span, int64_t group, float* band, const float** windows) const {
     const int64_t rowFloats = bandWidth_ * shape_.channels;
     const int64_t columnStep = work_.columns.stride * (isInPlace_ ? x_.columnStride : shape_.channels);
@@ -133,8 +149,7 @@ class DirectConvolution {
                                         : band + row * rowFloats;
         windows = listWindows(first, columnStep, width_, windows);
       }
-      for (int64_t row = 0; !isInPlace_ && row < work_.rows.span(rows); ++row, band += rowFloats)
-        copyRow(image, top + row, group, band);
+      if (!isInPlace_) band = copyRows(image, {top, top + work_.rows.span(rows)}, group, band);
       next += rows;
     }
   }
@@ -157,23 +172,16 @@ class DirectConvolution {
     return runs;
   }
 
-  /// `following` is the panel whose weights are needed next.
-  void multiply(Pass& pass, Run* runs, int64_t group, const Panel& panel, const Panel& following, int64_t rows) const {
-    const int64_t spread = work_.filters.spread();
-    const int64_t slices = ceilDiv(depth_, kMostDepth);
-    for (int64_t slice = 0; slice < slices; ++slice) {
-      const Share steps(depth_ / spread, slices, slice);
-      if (slices > 1 || pass.endOfRuns == nullptr)
-        pass.endOfRuns = findRuns({steps.first * spread, steps.end * spread}, runs);
-      pass.steps = steps.size();
-      pass.isFirst = slice == 0;
-      pass.isLast = slice + 1 == slices;
-      pass.weights = weightsOf(work_.filters, group, panel, steps.first);
-      const PanelWeights next =
-          weightsOf(work_.filters, group, pass.isLast ? following : panel, pass.isLast ? 0 : steps.end);
-      constexpr std::array kBySpread{multiplyPanel<1>, multiplyPanel<kMostSpread>};
-      kBySpread[spread - 1](pass, panel.vectors, rows * width_, next);
-    }
+  /// `following` is the panel whose weights for the step `nextStep` on are needed next.
+  void multiply(Pass& pass, int64_t group, const Panel& panel, int64_t step, const Panel& following, int64_t nextStep,
+                int64_t pixels) const {
+    pass.bias = work_.filters.bias(group) + panel.first;
+    pass.channel = group * shape_.filters + panel.first;
+    pass.lastLanes = panel.lastLanes();
+    pass.weights = weightsOf(work_.filters, group, panel, step);
+    constexpr std::array kBySpread{multiplyPanel<1>, multiplyPanel<kMostSpread>};
+    kBySpread[work_.filters.spread() - 1](pass, panel.vectors, pixels,
+                                          weightsOf(work_.filters, group, following, nextStep));
   }
 
   /// Spreads the fetching of the input rows that a worker most likely needs next over the steps of a panel.
@@ -189,10 +197,19 @@ class DirectConvolution {
     return {reinterpret_cast<const char*>(next), std::min(ceilDiv(floats, steps), kBlock) * int64_t{sizeof(float)}};
   }
 
+  /// How many panels take a slice of the inputs before the next slice, where all the inputs would not stay in the
+  /// cache.
+  int64_t panelsTogether(int64_t pixels) const {
+    if (!isInPlace_ || depth_ <= kMostDepth || pixels * depth_ <= kCachedInputs) return 1;
+    const int64_t spare = work_.scratchBytes - directScratchFor<int64_t>(0, pixels, shape_.taps);
+    return 1 + std::min(spare, kDirectScratch / 2) / (pixels * kPanelVectors * kLanes * 4);
+  }
+
   void convolve(const Share& span, int64_t group, const Share& part, std::byte* scratch) const {
     const int64_t pixels = span.size() * width_;
     auto* partialSums = reinterpret_cast<float*>(scratch);
-    float* band = partialSums + pixels * kMostPanel;
+    const int64_t together = panelsTogether(pixels);
+    float* band = partialSums + pixels * std::max(kMostPanel, together * kPanelVectors * kLanes);
     auto* windows = reinterpret_cast<const float**>(band + wholeBlocks(bandFloats(span.size())));
     auto* runs = reinterpret_cast<Run*>(windows + pixels);
     findWindows(span, group, band, windows);
@@ -200,17 +217,29 @@ class DirectConvolution {
     Pass pass{.finisher = &finisher_,
               .windows = windows,
               .runs = runs,
-              .partialSums = partialSums,
               .firstPixel = span.first * width_,
               .fetchesOutputs = work_.y.isFar() &&
                                 depth_ <= (work_.y.pixels() * work_.y.channels > kPastLastCache ? 8 : 1) * kShallow};
-    for (int64_t index = part.first; index < part.end; ++index) {
-      const Panel panel = panels_[index];
-      pass.bias = work_.filters.bias(group) + panel.first;
-      pass.channel = group * shape_.filters + panel.first;
-      pass.lastLanes = panel.lastLanes();
-      pass.inputs = index == part.first ? inputsAfter(span, panel) : Lookahead();
-      multiply(pass, runs, group, panel, panels_[index + 1 < part.end ? index + 1 : part.first], span.size());
+    const int64_t spread = work_.filters.spread();
+    const int64_t slices = ceilDiv(depth_, together > 1 ? kSharedDepth : kMostDepth);
+    for (int64_t first = part.first; first < part.end; first += together) {
+      const int64_t end = std::min(first + together, part.end);
+      for (int64_t slice = 0; slice < slices; ++slice) {
+        const Share steps(depth_ / spread, slices, slice);
+        if (slices > 1 || pass.endOfRuns == nullptr)
+          pass.endOfRuns = findRuns({steps.first * spread, steps.end * spread}, runs);
+        pass.steps = steps.size();
+        pass.isFirst = slice == 0;
+        pass.isLast = slice + 1 == slices;
+        for (int64_t index = first; index < end; ++index) {
+          const bool turns = index + 1 == end;
+          const int64_t next = turns && !pass.isLast ? first : (index + 1 < part.end ? index + 1 : part.first);
+          const int64_t nextStep = turns ? (pass.isLast ? 0 : steps.end) : steps.first;
+          pass.partialSums = partialSums + (index - first) * pixels * kPanelVectors * kLanes;
+          pass.inputs = index == part.first ? inputsAfter(span, panels_[index]) : Lookahead();
+          multiply(pass, group, panels_[index], steps.first, panels_[next], nextStep, pixels);
+        }
+      }
     }
   }
 

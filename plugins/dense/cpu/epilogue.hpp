@@ -20,6 +20,7 @@ struct Epilogue {
   Residual residual = kNoResidual;
   bool isGated = false;
   float slope = 1;
+  float cubic = 0;  ///< Times x³, it is added to a sigmoid's argument, as in GELU's form with tanh.
   float intercept = 0;
   float least = -INFINITY;  ///< Of a clamp; a leaky curve's slope below 0.
   float most = INFINITY;

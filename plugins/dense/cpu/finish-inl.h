@@ -17,10 +17,25 @@ namespace ferrule::dense::HWY_NAMESPACE {
 /// The curves that take many instructions, and the rare forms of the others. `values` has `count` vectors.
 HWY_NOINLINE inline void applyCurve(const Epilogue& epilogue, float* HWY_RESTRICT values, int64_t count) {
   float* const end = values + count * kLanes;
+  const float slope = epilogue.slope;
+  if (epilogue.curve == Epilogue::kErf && epilogue.isGated && epilogue.offset == 1 && epilogue.intercept == 0 &&
+      slope > 0)
+    return changeAbreast(values, count, kLanes, [&](auto& x) FERRULE_INLINED { gateByErrorFunction(x, slope); });
+  if (epilogue.curve == Epilogue::kSigmoid && epilogue.isGated && epilogue.offset == 0 && epilogue.intercept == 0) {
+    const Vector cubic = splat(-kLog2OfE * epilogue.cubic);
+    return changeAbreast(values, count, kLanes, [&]<int Count>(Vector(&x)[Count]) FERRULE_INLINED {
+      Vector powers[Count];
+      FERRULE_EACH (i, Count)
+        powers[i] = hn::Mul(x[i], hn::MulAdd(hn::Mul(x[i], x[i]), cubic, splat(-kLog2OfE * slope)));
+      powersOfTwo(powers);
+      FERRULE_EACH (i, Count) x[i] = hn::Div(x[i], hn::Add(splat(1), powers[i]));
+    });
+  }
   for (float* at = values; at != end; at += kLanes) {
     const Vector x = load(at);
     Vector y = hn::MulAdd(x, splat(epilogue.slope), splat(epilogue.intercept));
-    if (epilogue.curve == Epilogue::kSigmoid) y = sigmoid(y);
+    if (epilogue.curve == Epilogue::kSigmoid)
+      y = sigmoid(epilogue.cubic != 0 ? hn::MulAdd(hn::Mul(x, x), hn::Mul(x, splat(epilogue.cubic)), y) : y);
     if (epilogue.curve == Epilogue::kErf) y = errorFunction(y);
     if (epilogue.curve == Epilogue::kClamp) y = atMost(atLeast(y, splat(epilogue.least)), splat(epilogue.most));
     if (epilogue.curve == Epilogue::kLeaky)
@@ -44,7 +59,8 @@ struct Finisher {
     if (epilogue.curve == Epilogue::kNone) way = kNothing;
     if (epilogue.isPlainClamp()) way = kClamp;
     if (epilogue.curve == Epilogue::kClamp && epilogue.isGated && epilogue.offset == 0) way = kGatedClamp;
-    if (epilogue.curve == Epilogue::kSigmoid && epilogue.isGated && epilogue.offset == 0 && epilogue.intercept == 0)
+    if (epilogue.curve == Epilogue::kSigmoid && epilogue.isGated && epilogue.offset == 0 && epilogue.intercept == 0 &&
+        epilogue.cubic == 0)
       way = kGatedSigmoid;
   }
 

@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "cpu/reduce.cpp"
 #include <hwy/foreach_target.h>
 // foreach_target.h comes first.
-#include "cpu/vectors-inl.h"
+#include "cpu/blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::dense::HWY_NAMESPACE {
@@ -143,28 +143,24 @@ void softmaxOfRow(const float* from, float* to, int64_t length) {
   for (int64_t i = 0; i < length; i += kLanes) store(hn::Mul(load(to + i, length - i), scale), to + i, length - i);
 }
 
-constexpr int64_t kLongestShortRow = 8;
+constexpr int64_t kLongestShortRow = 48;
 
 /// At most kLanes rows, which are turned so that each is in a lane.
 void softmaxOfShortRows(const float* from, float* to, int64_t rows, int64_t length) {
   HWY_ALIGN float turned[kLongestShortRow * kLanes];
-  for (int64_t i = 0; i < length; ++i) {
-    for (int64_t row = 0; row < kLanes; ++row) turned[i * kLanes + row] = from[std::min(row, rows - 1) * length + i];
-  }
-  softmaxOfLanes(turned, turned, length, kLanes, kLanes);
-  for (int64_t i = 0; i < length; ++i) {
-    for (int64_t row = 0; row < rows; ++row) to[row * length + i] = turned[i * kLanes + row];
-  }
+  copyBlock({from, 1, length}, {turned, kLanes, 1}, length, rows);
+  softmaxOfLanes(turned, turned, length, kLanes, rows);
+  copyBlock({turned, 1, kLanes}, {to, length, 1}, rows, length);
 }
 
 void softmaxOfRowsHere(const plugin::Call& call, int64_t outer, int64_t length, int64_t inner) {
   if (outer * length * inner == 0) return;
   const auto* x = call.input(0).data<float>();
   auto* y = call.output(0).data<float>();
-  const bool isShort = inner == 1 && length <= kLongestShortRow;
+  const bool isShort = inner == 1 && length <= kLongestShortRow && outer >= 4;
   const int64_t across = ceilDiv(inner, kLanes);
   const int64_t pieces = isShort ? ceilDiv(outer, kLanes) : outer * across;
-  const int64_t tasks = tasksFor(call, pieces, outer * length * inner * (isShort ? 4 : 1));
+  const int64_t tasks = tasksFor(call, pieces, outer * length * inner * (isShort ? 2 : 1));
   call.parallelFor(tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
     const Share share(pieces, tasks, task);
     for (int64_t piece = share.first; piece < share.end; ++piece) {

@@ -86,16 +86,31 @@ inline constexpr float kLog2OfE = 1.44269504F;
 /// Adding it rounds a small number to an integer, which is then in the sum's lowest bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
-/// The highest coefficient comes first.
-HWY_INLINE Vector polynomial(Vector x, float highest, std::same_as<float> auto... others) {
-  Vector sum = splat(highest);
-  ((sum = hn::MulAdd(sum, x, splat(others))), ...);
-  return sum;
+/// The highest coefficient comes first. A step waits for the one before it, and the processor looks only a few vectors
+/// ahead, so these functions take several through each step together.
+template <int Count>
+HWY_INLINE void polynomials(const Vector (&x)[Count], Vector (&sums)[Count], float highest,
+                            std::same_as<float> auto... others) {
+  FERRULE_EACH (i, Count) sums[i] = splat(highest);
+  const auto step = [&](float coefficient) FERRULE_INLINED {
+    FERRULE_EACH (i, Count) sums[i] = hn::MulAdd(sums[i], x[i], splat(coefficient));
+  };
+  (step(others), ...);
 }
 
+HWY_INLINE Vector polynomial(Vector x, std::same_as<float> auto... coefficients) {
+  Vector sum[1];
+  polynomials<1>({x}, sum, coefficients...);
+  return sum[0];
+}
+
+/// As many as fit into the registers, with three for each.
+inline constexpr int kAbreast = kRegisters / 4;
+
 /// 2^x for x from -1/2 to 1/2, to within 2e-7.
-HWY_INLINE Vector powerOfTwoNearZero(Vector x) {
-  return polynomial(x, 0.00132186769F, 0.00967170764F, 0.0555089302F, 0.24022238F, 0.693146884F, 1.0F);
+template <int Count>
+HWY_INLINE void powersOfTwoNearZero(const Vector (&x)[Count], Vector (&powers)[Count]) {
+  polynomials(x, powers, 0.00132186769F, 0.00967170764F, 0.0555089302F, 0.24022238F, 0.693146884F, 1.0F);
 }
 
 /// `rounded` is a sum with kRounder.
@@ -104,16 +119,27 @@ HWY_INLINE Vector powerOfTwoOfInteger(Vector rounded) {
                      hn::Add(hn::ShiftLeft<23>(hn::BitCast(Ints32(), rounded)), hn::Set(Ints32(), 127 << 23)));
 }
 
-/// 2^x, but perhaps 0 below 2^-126 and infinity from 2^127.5 on.
-HWY_INLINE Vector powerOfTwo(Vector x) {
-  if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) {
-    // This instruction gives the right result for an infinite power even of NaN.
-    const Vector whole = hn::Round(x);
-    return hn::MulByFloorPow2(powerOfTwoNearZero(hn::Sub(x, whole)), whole);
+/// 2^x in place, but perhaps 0 below 2^-126 and infinity from 2^127.5 on.
+template <int Count>
+HWY_INLINE void powersOfTwo(Vector (&x)[Count]) {
+  // AVX-512's instruction for scaling gives the right result for an infinite power even of NaN.
+  constexpr bool kScales = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+  Vector wholes[Count];
+  Vector powers[Count];
+  FERRULE_EACH (i, Count) {
+    if (!kScales) x[i] = atMost(atLeast(x[i], splat(-127)), splat(128));
+    wholes[i] = kScales ? hn::Round(x[i]) : hn::Add(x[i], splat(kRounder));
+    x[i] = hn::Sub(x[i], kScales ? wholes[i] : hn::Sub(wholes[i], splat(kRounder)));
   }
-  x = atMost(atLeast(x, splat(-127)), splat(128));
-  const Vector rounded = hn::Add(x, splat(kRounder));
-  return hn::Mul(powerOfTwoNearZero(hn::Sub(x, hn::Sub(rounded, splat(kRounder)))), powerOfTwoOfInteger(rounded));
+  powersOfTwoNearZero(x, powers);
+  FERRULE_EACH (i, Count)
+    x[i] = kScales ? hn::MulByFloorPow2(powers[i], wholes[i]) : hn::Mul(powers[i], powerOfTwoOfInteger(wholes[i]));
+}
+
+HWY_INLINE Vector powerOfTwo(Vector x) {
+  Vector one[]{x};
+  powersOfTwo(one);
+  return one[0];
 }
 
 /// Exact to the last bits over the whole range.
@@ -124,8 +150,9 @@ HWY_INLINE Vector exponential(Vector x) {
   const Vector rest = hn::MulAdd(whole, splat(2.12194440e-4F), hn::NegMulAdd(whole, splat(0.693359375F), x));
   const Vector half = hn::MulAdd(whole, splat(0.5F), splat(kRounder));
   const Vector otherHalf = hn::Add(hn::Sub(whole, hn::Sub(half, splat(kRounder))), splat(kRounder));
-  return hn::Mul(hn::Mul(powerOfTwoNearZero(hn::Mul(rest, splat(kLog2OfE))), powerOfTwoOfInteger(half)),
-                 powerOfTwoOfInteger(otherHalf));
+  Vector power[1];
+  powersOfTwoNearZero<1>({hn::Mul(rest, splat(kLog2OfE))}, power);
+  return hn::Mul(hn::Mul(power[0], powerOfTwoOfInteger(half)), powerOfTwoOfInteger(otherHalf));
 }
 
 HWY_INLINE Vector sigmoid(Vector x) {
@@ -141,6 +168,33 @@ HWY_INLINE Vector withSeriesNearZero(Vector x, Vector large, auto... coefficient
 HWY_INLINE Vector hyperbolicTangent(Vector x) {
   const Vector large = hn::MulSub(splat(2), sigmoid(hn::Add(x, x)), splat(1));
   return withSeriesNearZero(x, large, 62 / 2835.0F, -17 / 315.0F, 2 / 15.0F, -1 / 3.0F, 1.0F);
+}
+
+/// x * (erf(slope * x) + 1) in place, for a positive slope, as GELU needs it; the second factor is within 1e-7. The
+/// polynomial is a fit to the logarithm of 1 - erf.
+template <int Count>
+HWY_INLINE void gateByErrorFunction(Vector (&x)[Count], float slope) {
+  Vector sizes[Count];
+  Vector tails[Count];
+  FERRULE_EACH (i, Count) sizes[i] = hn::Mul(hn::Abs(x[i]), splat(slope));
+  polynomials(sizes, tails, -2.28247409e-05F, 0.000265586801F, -0.000924562337F, -0.00166596659F, 0.0290025119F,
+              -0.148807362F, -0.918351352F, -1.62791288F);
+  FERRULE_EACH (i, Count) tails[i] = hn::Mul(tails[i], sizes[i]);
+  powersOfTwo(tails);
+  FERRULE_EACH (i, Count)
+    x[i] = hn::Mul(x[i], hn::IfThenElse(hn::Lt(x[i], zeros()), tails[i], hn::Sub(splat(2), tails[i])));
+}
+
+/// Calls `change(vectors)` for each array of up to kAbreast of the `count` vectors that are `stride` apart.
+template <int Count = kAbreast, class Change>
+HWY_INLINE void changeAbreast(float* first, int64_t count, int64_t stride, const Change& change) {
+  for (; count >= Count; count -= Count, first += Count * stride) {
+    Vector values[Count];
+    FERRULE_EACH (i, Count) values[i] = load(first + i * stride);
+    change(values);
+    FERRULE_EACH (i, Count) store(values[i], first + i * stride);
+  }
+  if constexpr (Count > 1) changeAbreast<(Count + 2) / 4>(first, count, stride, change);
 }
 
 /// Formula 7.1.26 of Abramowitz and Stegun, whose error is below 1.5e-7.

@@ -9,7 +9,6 @@ void Cast::define(Definition& op) const {
   const Input x = stridedInput(op, "x", kAllTypes);
   const DataType type = code == kToField ? typeNumbered(to) : op.shapeInput("like").type();
   if (type == x.type()) return defineIdentity(op, x);
-  require(type != kFloat64 && x.type() != kFloat64, "it does not cast to or from float64");
   declareConversion(op, ElementwiseTensors(op, {x}, type));
 }
 

@@ -90,6 +90,11 @@ void Elementwise::define(Definition& op) const {
   const auto isFloat32 = [](const Input& operand) { return operand.type() == kFloat32; };
   if (isChainCode(code) && operands.size() <= 2 && std::ranges::all_of(operands, isFloat32))
     op.native<&Elementwise::runOnCpu>({.values = {operands.size()}});
+  const DataType own = operands.back().type();
+  const bool isTyped = operands.size() <= (isVariadic ? 2 : 3) && isTypedCode(code, own);
+  if (isTyped) op.native<&Elementwise::runTypedOnCpu>({.values = {operands.size()}});
+  // No portable kernel computes in float64.
+  if (own == kFloat64 && code != kWhere) return require(isTyped, "it does not take float64");
   op.kernels(kElementwiseKernels);
   if (code == kWhere) return launchChoice(op, tensors);
   if (operands.size() == 1) return launchMap(op, tensors);
@@ -102,6 +107,10 @@ void Elementwise::runOnCpu(const Call& call) const {
   if (code == kClip && call.input(1)) step.alpha = *call.input(1).data<float>();
   if (code == kClip && call.input(2)) step.beta = *call.input(2).data<float>();
   runChain(call, inputs, {&step, 1});
+}
+
+void Elementwise::runTypedOnCpu(const Call& call) const {
+  mapTyped(call, code, static_cast<int>(call.value(0)));
 }
 
 std::vector<Input> Elementwise::declareOperands(Definition& op) const {
@@ -188,6 +197,11 @@ void Elementwise::launchCombination(Definition& op, const ElementwiseTensors& te
 }
 
 void declareConversion(Definition& op, const ElementwiseTensors& tensors) {
+  const DataType from = tensors.operands[0].type();
+  const bool isTyped = isConvertible(from) && isConvertible(tensors.resultType);
+  if (isTyped) op.native<convertTyped>();
+  if (from == kFloat64 || tensors.resultType == kFloat64)
+    return require(isTyped, "it does not cast between float64 and that type");
   op.kernels(kElementwiseKernels);
   mapWith(op, "convert", 0, tensors).declare();
 }

@@ -59,6 +59,7 @@ struct Elementwise : Family {
 
  private:
   void runOnCpu(const Call& call) const;
+  void runTypedOnCpu(const Call& call) const;
   std::vector<Input> declareOperands(Definition& op) const;
   /// Launches the compact kernel, if there is one, and gives 1 where that does the work.
   Expr launchActivation(Definition& op, const ElementwiseTensors& tensors) const;

@@ -1,8 +1,10 @@
 #include "movement/copy.hpp"
 
+#include <utility>
+
 #include "common/launch.hpp"
 #include "copy.kernel.h"
-#include "cpu/loops.hpp"
+#include "cpu/moves.hpp"
 
 namespace ferrule::dense {
 namespace {
@@ -29,30 +31,25 @@ Expr launchCompactCopy(Definition& op, const StridedCopy& copy) {
   return fits;
 }
 
-/// For each copy: whether it is needed, its tensors and starts, its rank, and each axis's size and strides.
+/// For each copy: whether it is needed, its tensors and starts, and its loop.
 Dims valuesOf(const Definition& op, const std::vector<StridedCopy>& copies) {
   Dims values{op.constant(std::ssize(copies))};
   for (const StridedCopy& copy : copies) {
-    values.insert(values.end(), {copy.isNeeded, copy.from.abi().index, copy.to.index, copy.fromStart, copy.toStart,
-                                 copy.dims.size()});
-    for (size_t axis = 0; axis < copy.dims.size(); ++axis)
-      values.insert(values.end(), {copy.dims[axis], copy.toStrides[axis], copy.fromStrides[axis]});
+    values.insert(values.end(), {copy.isNeeded, copy.from.abi().index, copy.to.index, copy.fromStart, copy.toStart});
+    appendLoop(op, values, copy.dims, {copy.toStrides, copy.fromStrides});
   }
   return values;
 }
 
 void copyOnCpu(const Call& call) {
+  const auto size = static_cast<int64_t>(sizeOf(call.output(0).type()));
   const int64_t* next = call.abi().values;
   for (int64_t left = *next++; left > 0; --left) {
-    const bool isNeeded = next[0] != 0;
-    const float* from = call.input(next[1]).data<float>() + next[3];
-    float* to = call.output(next[2]).data<float>() + next[4];
-    const int64_t* axes = next + 6;
-    next = axes + 3 * next[5];
-    if (!isNeeded) continue;
-    StridedLoop loop;
-    for (; axes != next; axes += 3) loop.add({axes[0], {axes[1], axes[2]}});
-    copyStrided(call, loop, from, to);
+    const int64_t* own = std::exchange(next, next + 5);
+    StridedLoop loop = StridedLoop::read(next);
+    if (own[0] == 0) continue;
+    copyStrided(call, loop, size, call.input(own[1]).data<std::byte>() + own[3] * size,
+                call.output(own[2]).data<std::byte>() + own[4] * size);
   }
 }
 
@@ -63,8 +60,7 @@ const FerruleModule& copyKernels() {
 }
 
 void declareCopies(Definition& op, const std::vector<StridedCopy>& copies) {
-  if (!copies.empty() && elementSizeOf(copies[0].from) == sizeof(float))
-    op.native<copyOnCpu>({.values = valuesOf(op, copies)});
+  if (!copies.empty()) op.native<copyOnCpu>({.values = valuesOf(op, copies)});
   op.kernels(kCopyKernels);
   for (const StridedCopy& copy : copies) launchCopy(op, copy);
 }

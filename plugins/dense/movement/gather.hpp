@@ -1,5 +1,7 @@
-/// The operators that read at given indices. One that is out of range is a fault.
+/// The operators that read or write at given indices. One that is out of range is a fault.
 #pragma once
+
+#include <string>
 
 #include "common/operator.hpp"
 
@@ -13,12 +15,31 @@ struct Gather : Dense {
   void define(Definition& op) const;
 };
 
-struct GatherElements : Dense {
-  static constexpr const char* kName = "GatherElements";
-  static constexpr const char* kVersion = "11";
+/// A gather, or the scatter that writes where that reads. A scatter does not combine updates, and where several have
+/// one place, only the CPU's tactic is sure to leave the last.
+struct GatherOrScatter : Family {
+  enum { kScatters = 1, kByTuples = 2 };
   int64_t axis = 0;
+  int64_t batchAxes = 0;
+  /// The last size of GatherND's indices, which the builder gives, since the rank of the result follows from it.
+  int64_t tupleLength = 1;
+  std::string reduction = "none";
 
-  void fields(FieldList& field) { field("axis", axis); }
+  static std::span<const Variant> variants() {
+    static constexpr Variant kVariants[] = {{"GatherElements", "11", 0},
+                                            {"ScatterElements", "11", kScatters},
+                                            {"GatherND", "11", kByTuples},
+                                            {"ScatterND", "11", kByTuples | kScatters}};
+    return kVariants;
+  }
+
+  void fields(FieldList& field) {
+    if ((code & kByTuples) == 0) field("axis", axis);
+    if (code == kByTuples) field("batch_dims", batchAxes);
+    if (code == kByTuples) field("tuple_length", tupleLength);
+    if ((code & kScatters) != 0) field("reduction", reduction);
+  }
+
   void define(Definition& op) const;
 };
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "common/launch.hpp"
+#include "cpu/moves.hpp"
 #include "movement/copy.hpp"
 
 namespace ferrule::dense {
@@ -17,6 +19,25 @@ void defineList(Definition& op, const Dims& dims, const Dims& values) {
   launch.pass(y);
   for (size_t i = 0; i < kMostAxes; ++i) launch.pass(Arg(i < values.size() ? values[i] : 0));
   launch.declare(productOf(op, dims));
+}
+
+/// Its value has the element in its first bytes.
+void fillOnCpu(const Call& call) {
+  const TensorView y = call.output(0);
+  const auto size = static_cast<int64_t>(sizeOf(y.type()));
+  alignas(int64_t) std::byte element[sizeof(int64_t)];
+  std::memcpy(element, call.abi().values, sizeof element);
+  StridedLoop loop;
+  loop.add({y.count(), {1, 0}});
+  copyStrided(call, loop, size, element, y.data());
+}
+
+/// Its values are the first integer and the step.
+template <class Integer>
+void countOnCpu(const Call& call) {
+  auto next = static_cast<Integer>(call.value(0));
+  for (Integer& each : std::span(call.output(0).data<Integer>(), call.output(0).count()))
+    each = std::exchange(next, next + static_cast<Integer>(call.value(1)));
 }
 
 Expr floatSubtract(Expr a, Expr b) {
@@ -96,8 +117,10 @@ void ConstantOfShape::define(Definition& op) const {
   const Dims dims = op.list("shape", kInt64);
   for (const Expr size : dims) require(op, less(-1, size), "its shape has a negative size");
   const Output y = denseOutput(op, "y", type, dims);
+  const int64_t bits = isInteger ? integerValue[0] : bitsOf(real, type);
+  op.native<fillOnCpu>({.values = {bits}});
   op.kernels(copyKernels());
-  launchFill(op, y, type, dims, isInteger ? integerValue[0] : bitsOf(real, type));
+  launchFill(op, y, type, dims, bits);
 }
 
 void Range::define(Definition& op) const {
@@ -112,6 +135,8 @@ void Range::define(Definition& op) const {
   require(op, isFloat(type) ? delta % INT32_MIN : delta, "its delta is 0");
   const Dims dims{max(isFloat(type) ? floatRangeLength(start, limit, delta) : ceilDiv(limit - start, delta), 0)};
   const Output y = denseOutput(op, "y", type, dims);
+  if (type == kInt32) op.native<countOnCpu<uint32_t>>({.values = {start, delta}});
+  if (type == kInt64) op.native<countOnCpu<uint64_t>>({.values = {start, delta}});
   op.kernels(copyKernels());
   if (isFloat(type)) {
     Launch(op, "countUpFloats").pass(y, type, start, delta).declare(dims[0]);

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "common/launch.hpp"
-#include "cpu/loops.hpp"
+#include "cpu/moves.hpp"
 #include "movement/pad_modes.h"
 #include "pad.kernel.h"
 
@@ -28,7 +28,7 @@ void fillSlab(const Call& call, int axis, int64_t first, int64_t count, int64_t 
     if (other > axis) corner += call.value(kFirstBefore + other) * stride;
     loop.add({size, {stride, filler != nullptr ? 0 : stride * (other == axis ? step : 1)}});
   }
-  copyStrided(call, loop, filler != nullptr ? filler : corner + source * y.stride(axis),
+  copyStrided(call, loop, sizeof(float), filler != nullptr ? filler : corner + source * y.stride(axis),
               corner + first * y.stride(axis));
 }
 
@@ -42,7 +42,7 @@ void padOnCpu(const Call& call) {
     loop.add({x.dim(axis), {y.stride(axis), x.stride(axis)}});
     inside += call.value(kFirstBefore + axis) * y.stride(axis);
   }
-  copyStrided(call, loop, x.data<float>(), inside);
+  copyStrided(call, loop, sizeof(float), x.data<float>(), inside);
 
   const TensorView given = call.input(2);
   const float value = given ? *given.data<float>() : std::bit_cast<float>(static_cast<uint32_t>(call.value(2)));

@@ -1,4 +1,4 @@
-/// The operators that shift and scale a float32 tensor by statistics, whatever its strides are.
+/// The operators that shift and scale a float32 tensor by statistics.
 #pragma once
 
 #include "common/operator.hpp"
@@ -45,6 +45,7 @@ struct GroupNormalization : Family {
   }
 
   void define(Definition& op) const;
+  void runOnCpu(const Call& call) const;
 };
 
 /// It gives the mean and the inverse deviation where the node lists them. RMSNormalization takes the mean to be 0.
@@ -67,6 +68,7 @@ struct LayerNormalization : Family {
   }
 
   void define(Definition& op) const;
+  void runOnCpu(const Call& call) const;
 };
 
 /// Its statistic is the sum of squares over the neighbouring channels.

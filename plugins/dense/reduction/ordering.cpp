@@ -1,12 +1,63 @@
 #include "reduction/ordering.hpp"
 
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
 #include "common/launch.hpp"
+#include "cpu/images.hpp"
 #include "ordering.kernel.h"
+#include "reduction/keys.h"
 
 namespace ferrule::dense {
 namespace {
 
 constexpr Types kOrderedTypes{kFloat32, kInt32, kInt64};
+
+/// Each candidate has its key above the complement of its index. Only what beats the last of the best `k` so far is
+/// added. A few are kept in order; of many, the best `k` stay whenever there are twice as many.
+void takeTopOfRow(const float* row, int64_t length, uint32_t flip, int64_t k, uint64_t* candidates) {
+  constexpr int64_t kFew = 32;
+  uint64_t* end = candidates;
+  const float sign = flip == 0 ? 1 : -1;
+  float worst = NAN;
+  for (int64_t i = 0; i < length; ++i) {
+    if (sign * row[i] <= worst) continue;
+    const uint64_t candidate = uint64_t{keyOfFloat(row[i]) ^ flip} << 32 | ~static_cast<uint32_t>(i);
+    uint64_t* place = end++;
+    for (; k <= kFew && place != candidates && place[-1] < candidate; --place) *place = place[-1];
+    *place = candidate;
+    if (end < candidates + (k <= kFew ? k : 2 * k)) continue;
+    if (k > kFew) std::nth_element(candidates, candidates + k - 1, end, std::greater());
+    end = candidates + k;
+    worst = sign * row[~static_cast<uint32_t>(end[-1])];
+  }
+  if (k <= kFew) return;
+  std::nth_element(candidates, candidates + k - 1, end, std::greater());
+  std::sort(candidates, candidates + k, std::greater());
+}
+
+/// For float32, along the last axis. Its value is whether it takes the largest.
+void takeTopOnCpu(const Call& call) {
+  const int64_t length = call.input(0).dim(-1);
+  const int64_t k = call.output(0).dim(-1);
+  if (k == 0) return;
+  const int64_t rows = call.output(0).count() / k;
+  const int64_t tasks = tasksFor(call, rows, rows * (4 * length + 100 * k));
+  call.parallelFor(tasks, [&](int64_t task, int worker) {
+    uint64_t* candidates = call.workspace<uint64_t>() + (2 * k + 16) * worker;
+    const Share share(rows, tasks, task);
+    for (int64_t row = share.first; row < share.end; ++row) {
+      const float* x = call.input(0).data<float>() + row * length;
+      takeTopOfRow(x, length, call.value(0) != 0 ? 0 : UINT32_MAX, k, candidates);
+      for (int64_t i = 0; i < k; ++i) {
+        const uint32_t index = ~static_cast<uint32_t>(candidates[i]);
+        call.output(0).data<float>()[row * k + i] = x[index];
+        call.output(1).data<int64_t>()[row * k + i] = index;
+      }
+    }
+  });
+}
 
 }  // namespace
 
@@ -33,6 +84,8 @@ void TopK::define(Definition& op) const {
   dims[along] = listed[0];
   const Output values = denseOutput(op, "values", x.type(), dims);
   const Output indices = denseOutput(op, "indices", kInt64, dims);
+  if (x.type() == kFloat32 && along + 1 == x.rank())
+    op.native<takeTopOnCpu>({.workspace = 8 * (2 * listed[0] + 16) * op.workers(), .values = {takesLargest}});
   op.kernels(kOrderingKernels);
   Launch launch(op, "takeTop");
   launch.pass(x, values, indices, x.type(), listed[0]);

@@ -6,11 +6,19 @@ namespace {
 constexpr const char* kDirect = "direct";
 constexpr const char* kDepthwise = "depthwise";
 constexpr const char* kWinograd = "winograd";
+constexpr const char* kLeanWinograd = "lean_winograd";
 constexpr const char* kStridedWinograd = "strided_winograd";
 
 /// The costs are cycles of a core that does 32 multiply-adds in each, and gets this many bytes of weights from memory.
 constexpr int64_t kProductsPerCycle = 32;
 constexpr int64_t kBytesPerCycle = 6;
+
+/// Winograd's transform makes weights four times as large. The lean tactic does it in each run, a few weights at a
+/// time, which is quicker than fetching many of them for a few pixels. These bounds count pairs of a channel and a
+/// filter.
+constexpr int64_t kFewPairs = int64_t{128} * 128;
+constexpr int64_t kMostStoredPairs = int64_t{256} * 256;
+constexpr int64_t kFewPixels = 1024;
 
 /// Fetching the weights overlaps with most of the arithmetic.
 Expr cyclesOf(Expr arithmetic, int64_t weights) {
@@ -28,11 +36,11 @@ int64_t winogradStride(const TunedConv::Node& node, TensorView weights) {
   };
   if (all(&WindowAxis::stride, 1)) return channels >= 8 ? 1 : 0;
   // It saves less than a third of the products, and nearly trebles the weights.
-  const bool pays = channels >= 32 && channels % kBlock == 0 && channels * weights.dim(0) <= int64_t{128} * 256;
+  const bool pays = channels >= 32 && channels % kBlock == 0 && channels * weights.dim(0) <= kMostStoredPairs;
   return all(&WindowAxis::stride, 2) && all(&WindowAxis::dilation, 1) && pays ? 2 : 0;
 }
 
-Expr winogradCycles(const TunedConv::Node& node, int64_t stride, int64_t channels, int64_t filters) {
+Expr winogradCycles(const TunedConv::Node& node, int64_t stride, int64_t channels, int64_t filters, bool isLean) {
   const int64_t side = 4 / stride;
   const int64_t planes = stride == 1 ? 36 : 25;
   const int64_t products = channels * wholeBlocks(filters);
@@ -43,17 +51,11 @@ Expr winogradCycles(const TunedConv::Node& node, int64_t stride, int64_t channel
   // A transform takes about 3 cycles for each vector of 16 in each plane, and that of the weights as long as 3 tiles.
   const int64_t transformed = planes * wholeBlocks(channels) + (stride == 1 ? planes : 9) * wholeBlocks(filters);
   const int64_t perTile = planes * products / kProductsPerCycle + 3 * transformed / kBlock;
-  if (stride == 1 && !keepsTransformed(channels, filters)) return cyclesOf((tiles + 3) * perTile, 9 * products);
+  if (isLean) return cyclesOf((tiles + 3) * perTile, 9 * products);
   return cyclesOf(tiles * perTile, planes * products);
 }
 
 }  // namespace
-
-void EpilogueFields::setUp() {
-  epilogue.curve = static_cast<Epilogue::Curve>(choiceOf("curve", curve, {"none", "clamp", "sigmoid", "erf", "leaky"}));
-  epilogue.residual = static_cast<Epilogue::Residual>(choiceOf("residual", residual, {"none", "before", "last"}));
-  epilogue.isGated = isGated != 0;
-}
 
 bool TunedConv::suits(const Node& node) {
   const TensorView weights = node.weights.constant();
@@ -87,15 +89,26 @@ std::vector<TacticOptions> TunedConv::tacticsFor(const Definition& op, const Nod
 
   const int64_t products = 9 * channels * wholeBlocks(filters);
   const Expr pixels = node.batch * node.axes[0].steps * node.axes[1].steps;
+  const Expr scratch = op.constant(winogradScratch(channels, filters));
+  const Expr lean = winogradCycles(node, 1, channels, filters, true);
   // Where nothing is known of the shape, the first is taken.
-  return {tactic(stride == 1 ? kWinograd : kStridedWinograd, op.constant(winogradScratch(channels, filters)),
-                 winogradCycles(node, stride, channels, filters)),
-          tactic(kDirect, scratchOf(op, node), cyclesOf(pixels * products / kProductsPerCycle, products))};
+  std::vector<TacticOptions> tactics;
+  if (stride == 2 || channels * filters <= kFewPairs) {
+    tactics = {tactic(stride == 1 ? kWinograd : kStridedWinograd, scratch,
+                      winogradCycles(node, stride, channels, filters, false))};
+  } else {
+    // A timing would find the stored weights in the cache, so the costs leave it no choice between these two.
+    const Expr stored = select(less(pixels, kFewPixels), 2 * lean, lean * 7 / 8);
+    if (channels * filters <= kMostStoredPairs) tactics = {tactic(kWinograd, scratch, stored)};
+    tactics.push_back(tactic(kLeanWinograd, scratch, lean));
+  }
+  tactics.push_back(tactic(kDirect, scratchOf(op, node), cyclesOf(pixels * products / kProductsPerCycle, products)));
+  return tactics;
 }
 
 void TunedConv::prepare(const Preparation& preparation, size_t weights, int64_t groups) {
   const std::string_view tactic = preparation.tactic();
-  isWinograd_ = tactic == kWinograd || tactic == kStridedWinograd;
+  isWinograd_ = tactic == kWinograd || tactic == kLeanWinograd || tactic == kStridedWinograd;
   if (tactic != kDirect && tactic != kDepthwise && tactic != kByRows && !isWinograd_) return;
   const TensorView given = preparation.constant(weights);
   isDepthwise_ =
@@ -108,7 +121,7 @@ void TunedConv::prepare(const Preparation& preparation, size_t weights, int64_t 
   const TensorView bias = preparation.constant(weights + 1);
   const float* biases = bias ? bias.data<float>() : nullptr;
   if (isWinograd_) {
-    const bool keeps = tactic == kStridedWinograd || keepsTransformed(shape.channels, shape.filters);
+    const bool keeps = tactic != kLeanWinograd;
     filters_ = PackedFilters(shape, PackedFilters::kByChannel, keeps ? spreadFor(shape) : 1, biases);
     filters_.pack(given.data<float>());
     if (keeps) transformed_ = transformForWinograd(filters_, tactic == kWinograd ? 1 : 2);
@@ -132,7 +145,11 @@ void TunedConv::run(const Call& call, const Epilogue& epilogue) const {
                              epilogue,
                              call.value(2 * Sliding::kValues)};
   if (isDepthwise_) return convolveDepthwise(call, work);
-  if (isWinograd_) return convolveByWinograd(call, work, transformed_);
+  if (isWinograd_) {
+    const bool isLeanQuicker = work.rows.stride == 1 && work.x.channels * work.y.channels > kFewPairs &&
+                               work.y.pixels() < kFewPixels && filters_.spread() == 1;
+    return convolveByWinograd(call, work, isLeanQuicker ? PackedFilters() : transformed_);
+  }
   convolveDirectly(call, work);
 }
 

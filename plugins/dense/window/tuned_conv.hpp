@@ -1,36 +1,11 @@
 /// A convolution's tactics for the CPU, which need constant weights and write channels last.
 #pragma once
 
-#include <string>
-
+#include "common/epilogue_fields.hpp"
 #include "cpu/convolution.hpp"
 #include "window/window.hpp"
 
 namespace ferrule::dense {
-
-/// The fields in which a FusedConv describes its epilogue.
-struct EpilogueFields {
-  std::string curve = "none";
-  std::string residual = "none";
-  int64_t isGated = 0;
-  Epilogue epilogue;
-
-  void fields(auto&& field) {
-    field("curve", curve);
-    field("residual", residual);
-    field("gated", isGated);
-    field("slope", epilogue.slope);
-    field("intercept", epilogue.intercept);
-    field("least", epilogue.least);
-    field("most", epilogue.most);
-    field("offset", epilogue.offset);
-    field("scale", epilogue.scale);
-    field("shift", epilogue.shift);
-  }
-
-  /// Reads the names into `epilogue`.
-  void setUp();
-};
 
 class TunedConv {
  public:

@@ -38,6 +38,7 @@ void findCorners(const PointBatch& batch) {
   const auto* starts = reinterpret_cast<const int32_t*>(widths + stride);
   const float* locations = batch.locations;
   const float* weights = batch.weights;
+  const bool isCentred = batch.isCentred;
   const Floats floats;
   const Vector half = hn::Set(floats, 0.5F);
   for (int64_t i = 0; i < count; i += kLanes) {
@@ -50,8 +51,11 @@ void findCorners(const PointBatch& batch) {
                                              : hn::Zero(floats);
     const Vector height = hn::Load(floats, heights + i);
     const Vector width = hn::Load(floats, widths + i);
-    storeCorners(hn::Sub(hn::Mul(hn::ConcatOdd(floats, upper, lower), height), half),
-                 hn::Sub(hn::Mul(hn::ConcatEven(floats, upper, lower), width), half),
+    const auto inPixels = [&](Vector location, Vector size) HWY_ATTR {
+      return hn::Sub(hn::Mul(isCentred ? hn::MulAdd(location, half, half) : location, size), half);
+    };
+    storeCorners(inPixels(hn::ConcatOdd(floats, upper, lower), height),
+                 inPixels(hn::ConcatEven(floats, upper, lower), width),
                  isWhole ? loadFloats(weights + i) : loadFloats(weights + i, left), height, width,
                  hn::Load(Ints(), starts + i), corners.pixels + i, corners.weights + i, stride);
   }

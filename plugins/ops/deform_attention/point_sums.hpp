@@ -49,6 +49,7 @@ struct PointBatch {
   int64_t rows = 0;
   int64_t firstHead = 0;
   const float* locations = nullptr;  ///< (x, y), from 0 to 1 between a level's outer edges.
+  bool isCentred = false;            ///< Whether they go from -1 to 1 instead.
   const float* weights = nullptr;
   void* sums = nullptr;  ///< Of the pixels' type.
   int64_t sumStride = 0;

@@ -81,16 +81,16 @@ std::string WeightedGridSample::patterns() {
 }
 
 void WeightedGridSample::define(Definition& op) const {
-  const Input weights = op.input("weights", kFloats, {.rank = 4});
+  const Input weights = op.input("weights", kFloats, {.rank = 4, .stridedAxes = 3});
   const bool asRows = channelsLast_ != 0;
   require(reshapes_ >= 0, "reshapes must not be negative");
   std::vector<LevelInputs> levels;
   do {
     const auto named = [&](const char* role) { return role + std::to_string(levels.size()); };
-    const Input value = op.input(named("value").c_str(), kFloats, {.rank = asRows ? 3 : 4});
+    const Input value = op.input(named("value").c_str(), kFloats, {.rank = asRows ? 3 : 4, .stridedAxes = 1});
     const Input shape = asRows ? op.input(named("shape").c_str(), kInt64, {.rank = 1}) : value;
-    levels.push_back({value, shape, op.input(named("grid").c_str(), kFloats, {.rank = 4}), value.dim(asRows ? 1 : 2),
-                      asRows ? op.constant(1) : value.dim(3)});
+    levels.push_back({value, shape, op.input(named("grid").c_str(), kFloats, {.rank = 4, .stridedAxes = 2}),
+                      value.dim(asRows ? 1 : 2), asRows ? op.constant(1) : value.dim(3)});
   } while (static_cast<size_t>(levels.back().grid.abi().index) + 1 + reshapes_ < op.inputCount());
 
   const Input& first = levels[0].value;
@@ -113,12 +113,11 @@ void WeightedGridSample::define(Definition& op) const {
   }
   op.require(less(max(pixels, points), 1 << 30), "the levels must have fewer than 2^30 pixels, and as few points");
   std::vector<Expr> strides{batch, depth, queries, points};
-  Expr stride = op.constant(1);
-  for (int axis = 4; axis-- > 0; stride = stride * weights.dim(axis)) {
+  for (int axis = 0; axis < 4; ++axis) {
     const Expr isShared = equal(weights.dim(axis), 1);
     op.require(max(isShared, equal(weights.dim(axis), strides[axis])),
                "weights must broadcast to [B, D, Q, K], where K counts the points of all the levels");
-    strides[axis] = (1 - isShared) * stride;
+    strides[axis] = (1 - isShared) * (axis < 3 ? weights.stride(axis) : 1);
   }
   for (int64_t i = 0; i < reshapes_; ++i) {
     const ListInput shape = op.list("reshape", kInt64);
@@ -143,7 +142,7 @@ void WeightedGridSample::define(Definition& op) const {
                 {weights, value, shape, grid, y, Arg::workspace(), Arg::report(), weights.type(), value.type(),
                  grid.type(), first.type(), index, index + 1 == std::ssize(levels) ? 1 : 0, batch, depth, queries,
                  grid.dim(2), asRows ? heads : op.constant(0), height, width, firstWeight, strides[0], strides[1],
-                 strides[2], strides[3]});
+                 strides[2], strides[3], value.stride(0), grid.stride(0), grid.stride(1)});
       // clang-format on
       firstWeight = firstWeight + grid.dim(2) * strides[3];
       ++index;

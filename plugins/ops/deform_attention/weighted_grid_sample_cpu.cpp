@@ -2,6 +2,8 @@
 // cache.
 #include "weighted_grid_sample.hpp"
 
+#include <cstring>
+
 namespace ferrule::ops {
 namespace {
 
@@ -57,6 +59,7 @@ class LevelSampler {
                      .sumStride = task.channels};
     batch.locations = batch.locationRoom();
     batch.weights = batch.weightRoom();
+    batch.isCentred = true;
     copyLevels(task, copy);
     const plugin::TensorView y = call_.output(0);
     for (int64_t query = task.query, end = query + task.queries; query < end; query += batch.rows) {
@@ -83,31 +86,41 @@ class LevelSampler {
       if (asRows_) {
         const int64_t pitch = value(level).dim(2);
         const int64_t channel = task.entry * depth + task.channel;
-        copyHead(source + (channel / pitch * pixels * pitch + channel % pitch), pitch, pixels, task.channels, copy,
-                 task.channels);
+        copyHead(source + (channel / pitch * value(level).stride(0) + channel % pitch), pitch, pixels, task.channels,
+                 copy, task.channels);
       } else {
-        toChannelsLast(source + (task.entry * depth + task.channel) * pixels, pixels, task.channels, pixels, copy,
-                       task.channels);
+        toChannelsLast(source + (task.entry * value(level).stride(0) + task.channel * pixels), pixels, task.channels,
+                       pixels, copy, task.channels);
       }
       copy += pixels * task.channels;
     }
   }
 
+  /// Copies `length` elements of each of the batch's queries, and fetches those of the next batch.
+  static void gatherRows(FloatPointer first, int64_t stride, int64_t length, int64_t rows, float* to, int64_t pitch) {
+    constexpr int64_t kPiece = 8;
+    for (int64_t row = 0; row < rows; ++row, to += pitch) {
+      const FloatPointer from = first + row * stride;
+      hwy::Prefetch((from + rows * stride).data);
+      if (!from.isFloat32() || length % kPiece != 0) {
+        convert(from, length, to);
+        continue;
+      }
+      for (int64_t i = 0; i < length; i += kPiece) std::memcpy(to + i, (from + i).data, kPiece * sizeof(float));
+    }
+  }
+
   void gatherPoints(int64_t entry, int64_t query, const PointBatch& batch) const {
-    // The corners' arrays are free until the points are summed, so a grid is widened there.
     float* locations = batch.locationRoom();
     for (int64_t level = 0; level < call_.value(Op::kLevels); ++level) {
       const plugin::TensorView source = grid(level);
-      const int64_t length = 2 * source.dim(2);
-      const float* from = asFloat32(FloatPointer(source) + (entry * source.dim(1) + query) * length,
-                                    batch.rows * length, batch.scratch);
-      for (int64_t row = 0; row < batch.rows; ++row) {
-        for (int64_t i = 0; i < length; ++i) locations[row * 2 * batch.points + i] = (from[row * length + i] + 1) / 2;
-      }
-      locations += length;
+      gatherRows(FloatPointer(source) + (entry * source.stride(0) + query * source.stride(1)), source.stride(1),
+                 2 * source.dim(2), batch.rows, locations, 2 * batch.points);
+      locations += 2 * source.dim(2);
     }
-    convert(FloatPointer(call_.input(0)) + (entry * call_.value(Op::kBatchStride) + query * batch.points),
-            batch.rows * batch.points, batch.weightRoom());
+    const plugin::TensorView weights = call_.input(0);
+    gatherRows(FloatPointer(weights) + (entry * call_.value(Op::kBatchStride) + query * weights.stride(2)),
+               weights.stride(2), batch.points, batch.rows, batch.weightRoom(), batch.points);
   }
 
   const plugin::Call& call_;

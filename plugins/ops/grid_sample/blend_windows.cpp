@@ -101,12 +101,12 @@ float blendSlice(const Sampling& how, const Windows& windows, const WindowRun& r
       starts[point] = static_cast<uint32_t>(two);
       starts[point + 1] = two >> 32;
     }
-    if constexpr (Planes == 1) {
-      hwy::Prefetch(ahead + starts[0]);
-      hwy::Prefetch(y + i + 128);
-    }
     HWY_UNROLL(4)
     for (int plane = 0; plane < Planes; ++plane) {
+      if constexpr (Planes == 1 || Side > 1) {
+        hwy::Prefetch(ahead + plane * volume + starts[0]);
+        hwy::Prefetch(y + plane * yStride + i + 128);
+      }
       Values result = blend<Side>(pixels + plane * volume, rows.data(), starts.data(), windows, first + i);
       float* to = y + plane * yStride + i;
       if (HWY_UNLIKELY(isVolume)) {
@@ -135,6 +135,8 @@ bool blendOnTarget(const Sampling& how, const Windows& windows, const WindowRun&
   const auto blender = run.x.isFloat32()                  ? blenderFor<float>(side)
                        : run.x.type == DataType::kFloat16 ? blenderFor<hwy::float16_t>(side)
                                                           : blenderFor<hwy::bfloat16_t>(side);
+  if (side == 2 && run.x.isFloat32() && run.channels == 3 && how.axes == 2)
+    return !std::isnan(blendSlice<2, float, 3>(how, windows, run, 0, 0));
   float total = 0;
   for (; channel < run.channels; ++channel) {
     for (int z = 0; z < std::min(side, how.size[2]); ++z) total += blender(how, windows, run, channel, z);

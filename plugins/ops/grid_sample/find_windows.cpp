@@ -15,7 +15,7 @@ namespace ferrule::ops::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
-using Points = hn::CappedTag<float, Windows::kMostLanes>;
+using Points = hn::CappedTag<float, 16>;
 using Values = hn::Vec<Points>;
 constexpr int kPoints = hn::MaxLanes(Points());
 

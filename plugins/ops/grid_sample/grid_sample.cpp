@@ -72,7 +72,9 @@ void GridSampleBase::define(Definition& op) const {
   for (int axis = 1; axis <= axes; ++axis) points = points * shape.emplace_back(field[axis]);
   const Output y = op.output("y", x.type(), shape, {.layout = layout});
   if (!isPlanar) return op.native<&GridSampleBase::runWithChannelsLast>();
-  op.native<&GridSampleBase::runOnCpu>({.workspace = op.workers() * gridSampleScratchBytes()});
+  const bool mayBeFrame = mode_ == GRID_LINEAR && axes == 2 && x.type() == kFloat32;
+  const Expr copyBytes = mayBeFrame ? equal(channels, 3) * less(volume / 2, points + 1) * volume * kFramePixelBytes : 0;
+  op.native<&GridSampleBase::runOnCpu>({.workspace = op.workers() * gridSampleScratchBytes() + copyBytes});
 
   const Expr allPoints = image[0] * points;
   const Expr perThread = max(min(allPoints * channels / kThreadsWanted, 16), channels / kMostBlocksInY + 1);

@@ -124,7 +124,7 @@ int64_t gridSampleScratchBytes() {
 
 void gridSampleOnCpu(const plugin::Call& call, const Sampling& how) {
   const int64_t results = call.output(0).count();
-  if (results == 0) return;
+  if (results == 0 || sampleRoughFrames(call, how)) return;
   const Sampler sampler(call, how);
   const int64_t channelCount = call.input(0).dim(1);
   const int64_t perTask = std::max(results / (kTasksPerWorker * call.workers()), kLeastPerTask);

@@ -16,7 +16,8 @@ inline int windowSide(const Sampling& how) {
 
 struct Windows {
   static constexpr int64_t kMostPoints = 2048;
-  /// The loads set the pace, and a wider vector would need more registers for their addresses than there are.
+  /// Of the blending. The loads set its pace, and a wider vector would need more registers for their addresses than
+  /// there are.
   static constexpr int kMostLanes = 8;
   /// Room for a vector past the end; and the arrays start in different sets of the cache.
   static constexpr int64_t kStride = kMostPoints + 80;

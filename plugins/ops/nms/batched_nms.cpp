@@ -15,6 +15,7 @@ namespace ferrule::ops {
 namespace {
 
 using namespace plugin;
+using std::min;
 
 /// A task takes the categories that start among this many of the sorted boxes.
 constexpr int64_t kBoxesPerTask = 1024;
@@ -26,17 +27,19 @@ template <class Number>
 struct BatchedLayout {
   BatchedLayout(Number count, Number workers)
       : tasks(ceilDiv(count, kBoxesPerTask)),
-        selection(tasks, count * 0, count, workers),
-        entries(selection.results),
+        treeBoxes(min(count, count * 0 + kMostTreeBoxes)),
+        treeBytes(TreeLayout<Number>(treeBoxes).bytes),
+        entries(treeBytes * min(workers, tasks)),
         keys(entries + count * sizeof(hwy::uint128_t)),
         selected(keys + count * sizeof(uint64_t)),
         bytes(selected + count * sizeof(uint32_t)) {}
 
   Number tasks;
-  NmsLayout<Number> selection;  ///< Only its workers' parts, which come first.
-  Number entries;               ///< Each box's category and key.
-  Number keys;                  ///< The same keys alone.
-  Number selected;              ///< At each category's place, the indices that it keeps.
+  Number treeBoxes;
+  Number treeBytes;  ///< The workers' trees come first.
+  Number entries;    ///< Each box's category and key.
+  Number keys;       ///< The same keys alone.
+  Number selected;   ///< At each category's place, the indices that it keeps.
   Number bytes;
 };
 
@@ -113,7 +116,7 @@ void BatchedNms::runOnCpu(const Call& call) const {
     if (end - first == 1) return;
     const uint32_t* next = selected + first;
     const uint32_t* last =
-        next + selectAmong({keys + first, keys + end}, settings, layout.selection, scratch, selected + first);
+        next + selectAmong({keys + first, keys + end}, settings, layout.treeBoxes, scratch, selected + first);
     for (size_t i = first; i < end; ++i) {
       if (next != last && *next == static_cast<uint32_t>(keys[i])) {
         ++next;
@@ -127,8 +130,7 @@ void BatchedNms::runOnCpu(const Call& call) const {
     return i;
   };
   call.parallelFor(layout.tasks, [&](int64_t task, int worker) {
-    std::byte* scratch =
-        call.workspace() + (layout.tasks < call.workers() ? task : worker) * layout.selection.perWorker;
+    std::byte* scratch = call.workspace() + (layout.tasks < call.workers() ? task : worker) * layout.treeBytes;
     const size_t limit = std::min<size_t>((task + 1) * kBoxesPerTask, entries.size());
     for (size_t first = nextStart(task * kBoxesPerTask, limit); first < limit;) {
       const size_t end = nextStart(first + 1, entries.size());

@@ -23,15 +23,11 @@ class BoxIndex {
  public:
   static constexpr int kBins = 64;
 
-  template <class Number>
-  static Number bytesFor(Number boxes) {
-    return (boxes + 63) / 64 * sizeof(Page);
-  }
+  static constexpr size_t kMostBoxes = 1024;
 
-  BoxIndex(void* memory, float threshold)
-      : pages_(static_cast<Page*>(memory)),
-        reach_((1 - threshold * kSlack) / (2 * threshold * kSlack)),
-        byCentre_(threshold >= 0.25F) {}
+  // NOLINTNEXTLINE(*-member-init): a page is cleared when its first box comes.
+  explicit BoxIndex(float threshold)
+      : reach_((1 - threshold * kSlack) / (2 * threshold * kSlack)), byCentre_(threshold >= 0.25F) {}
 
   /// Lays the bins over the first `count` boxes, and adds them. Later ones that lie outside fall into the outer bins.
   template <class BoxAt>
@@ -112,7 +108,7 @@ class BoxIndex {
 
   static float centreOf(float low, float high) { return low * 0.5F + high * 0.5F; }
 
-  Page* pages_;
+  std::array<Page, kMostBoxes / 64> pages_;
   float reach_;
   bool byCentre_;
   std::array<Axis, 2> axes_{};

@@ -70,8 +70,9 @@ void EfficientNms::define(Definition& op) const {
   const Expr flags = less(1, perPlace) * NMS_BOX_PER_LABEL +
                      (anchors ? less(1, anchors.dim(0)) * NMS_ANCHOR_PER_IMAGE + NMS_ANCHORED : op.constant(0)) +
                      (NMS_MAY_FLIP | (boxCoding_ == 1 ? NMS_CENTERED : 0) | (isAgnostic_ != 0 ? NMS_ANY_LABEL : 0));
-  op.native<&EfficientNms::runOnCpu>({.workspace = NmsLayout<Expr>(groups, count, most, op.workers()).bytes,
-                                      .values = {groups, count, labels, flags, most}});
+  op.native<&EfficientNms::runOnCpu>(
+      {.workspace = NmsLayout<Expr>(groups, count, most, groups * most, op.workers()).bytes,
+       .values = {groups, count, labels, flags, most}});
 
   declareSelection(op, {boxes, scores, anchors, groups, op.constant(1), count, labels, flags, most,
                         static_cast<int>(background_), scoreFloor_.has_value(), scoreFloor_.value_or(0), iouFloor_});
@@ -93,7 +94,8 @@ void EfficientNms::runOnCpu(const Call& call) const {
                   value(kLabels),
                   value(kFlags)};
   const NmsSelection selection(
-      call, {from, value(kGroups), 1, value(kMost), static_cast<int>(background_), scoreFloor_, iouFloor_});
+      call, {from, value(kGroups), 1, value(kMost), static_cast<int>(background_), scoreFloor_, iouFloor_},
+      call.value(kGroups) * call.value(kMost));
 
   const Detections to{call.output(1).data(), call.output(2).data(), call.output(3).data<int>(),
                       static_cast<int>(scores.type()), isLogit_ != 0 ? 1 : 0};

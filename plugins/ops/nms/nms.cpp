@@ -31,10 +31,12 @@ void NonMaxSuppression::define(Definition& op) const {
              "boxes must be [batch, count, 4] and scores [batch, classes, count]");
   const Expr most = limit ? max(min(limit.value(), count), 0) : op.constant(0);
   const Expr groups = scores.dim(0) * classes * less(0, most);
-  const Output selected = op.output("selected_indices", kInt64, {op.dataDependentSize(groups * most), 3});
+  // Without a quota every score could give a row, but a box is seldom kept in several classes.
+  const Expr room = min(groups * most, max(op.room(), max(scores.dim(0) * count, 1 << 16)));
+  const Output selected = op.output("selected_indices", kInt64, {op.dataDependentSize(room), 3});
   op.fault("iou_threshold must be from 0 to 1");
   op.native<&NonMaxSuppression::runOnCpu>(
-      {.workspace = NmsLayout<Expr>(groups, count, most, op.workers()).bytes, .values = {groups, most}});
+      {.workspace = NmsLayout<Expr>(groups, count, most, room, op.workers()).bytes, .values = {groups, most}});
 
   const Arg iouOrZero = iou ? Arg(iou) : Arg(0.0F);
   declareSelection(op, {boxes, scores, boxes, groups, classes, count, op.constant(1), op.constant(flags()), most, -1,
@@ -55,10 +57,11 @@ void NonMaxSuppression::runOnCpu(const Call& call) const {
   const int64_t classes = call.input(1).dim(1);
   const Candidates from{boxes.data(), nullptr, 0, static_cast<int>(boxes.type()), static_cast<int>(boxes.dim(1)), 1,
                         flags()};
-  const NmsSelection selection(call, {from, groups, classes, call.value(1), -1, scalar(4), iou});
+  const NmsSelection selection(call, {from, groups, classes, call.value(1), -1, scalar(4), iou}, call.output(0).dim(0));
+  call.setSize(0, selection.size());
+  if (selection.size() > call.output(0).dim(0)) return;
 
-  auto* const rows = call.output(0).data<int64_t>();
-  int64_t* row = rows;
+  auto* row = call.output(0).data<int64_t>();
   for (int64_t group = 0; group < groups; ++group) {
     const auto [image, category] = std::div(group, classes);
     for (const uint32_t index : selection[group]) {
@@ -67,7 +70,6 @@ void NonMaxSuppression::runOnCpu(const Call& call) const {
       *row++ = index;
     }
   }
-  call.setSize(0, (row - rows) / 3);
 }
 
 }  // namespace ferrule::ops

@@ -1,15 +1,18 @@
-// Each group is filtered with vectors, sorted only as far as it is read, and then taken greedily: a candidate is tested
-// against the kept boxes near it, a vector of them at a time, until one suppresses it.
+// Each group is filtered with vectors, sorted only as far as it is read, and then taken greedily. At first a candidate
+// is tested against the kept boxes near it. Once those are many, the rest go into a tree, where each kept box strikes
+// out its own.
 #include "nms_cpu.hpp"
 
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <utility>
 
+#include "box_index.hpp"
 #include "common/layout.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -18,7 +21,7 @@
 // foreach_target.h comes first.
 #include <hwy/highway.h>
 
-#include "common/vectors-inl.h"
+#include "nms/box_tree-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferrule::ops::HWY_NAMESPACE {
@@ -68,71 +71,59 @@ size_t filter(const float* scores, size_t count, float floor, float ceiling, uin
   return found;
 }
 
-/// The kept boxes, a coordinate to an array. Those past the end are empty, so they suppress nothing.
+/// The first kept boxes. Those past the end are empty, so they suppress nothing.
 template <bool HasLabels>
 class KeptBoxes {
  public:
-  KeptBoxes(float* memory, size_t stride, float threshold)
-      : memory_(memory), stride_(stride), threshold_(threshold), index_(memory + 6 * stride, threshold) {}
+  static constexpr size_t kMost = BoxIndex::kMostBoxes;
+  /// Below this, testing them all is quicker than asking the index.
+  static constexpr size_t kIndexedFrom = 128;
 
-  size_t size() const { return size_; }
+  // NOLINTNEXTLINE(*-member-init): a block is filled as its boxes come.
+  explicit KeptBoxes(float threshold) : threshold_(threshold), index_(threshold) {}
 
   void add(const Box& box, int rivalry) {
     const Floats d;
-    const size_t lane = size_ % hn::Lanes(d);
+    const size_t lane = size_ % kLanes;
     const auto isNew = hn::AndNot(hn::FirstN(d, lane), hn::FirstN(d, lane + 1));
+    BoxBlock& block = blocks_[size_ / BoxBlock::kWidth];
     // Whole vectors are stored, because the next test could not load one that was just written in part without a stall.
-    const auto put = [&](size_t k, float value) HWY_ATTR {
-      float* place = memory_ + k * stride_ + size_ - lane;
+    const auto put = [&](BoxBlock::Lanes& lanes, float value) HWY_ATTR {
+      float* place = &lanes[size_ % BoxBlock::kWidth - lane];
       hn::Store(hn::IfThenElse(isNew, hn::Set(d, value), hn::IfThenElseZero(hn::FirstN(d, lane), hn::Load(d, place))),
                 d, place);
     };
-    put(0, box.left);
-    put(1, box.top);
-    put(2, box.right);
-    put(3, box.bottom);
-    put(4, areaOf(box));
-    if (HasLabels) put(5, floatFromBits(rivalry));
+    put(block.left, box.left);
+    put(block.top, box.top);
+    put(block.right, box.right);
+    put(block.bottom, box.bottom);
+    put(block.area, areaOf(box));
+    if (HasLabels) put(block.more, floatFromBits(rivalry));
     if (++size_ > kIndexedFrom) index_.add(box, size_ - 1);
     if (size_ == kIndexedFrom) index_.start(size_, [&](size_t i) { return keptAt(i); });
   }
 
   bool suppress(const Box& box, int rivalry) const {
-    const Floats d;
-    const Vector left = hn::Set(d, box.left);
-    const Vector top = hn::Set(d, box.top);
-    const Vector right = hn::Set(d, box.right);
-    const Vector bottom = hn::Set(d, box.bottom);
-    const Vector area = hn::Set(d, areaOf(box));
+    const BoxTest test(box, rivalry, threshold_);
     const auto exceeds = [&](size_t i) HWY_ATTR {
-      const auto at = [&](size_t k) HWY_ATTR { return hn::Load(d, memory_ + k * stride_ + i); };
-      const Vector width = hn::Sub(hn::Min(right, at(2)), hn::Max(left, at(0)));
-      const Vector height = hn::Sub(hn::Min(bottom, at(3)), hn::Max(top, at(1)));
-      // With one side clamped, boxes that are apart have an overlap of 0 or less, which exceeds no threshold.
-      const Vector overlap = hn::Mul(hn::Max(width, hn::Zero(d)), height);
-      const auto isClose = hn::Gt(hn::Div(overlap, hn::Sub(hn::Add(at(4), area), overlap)), hn::Set(d, threshold_));
-      if constexpr (!HasLabels) return isClose;
-      return hn::And(isClose, hn::RebindMask(d, hn::Eq(hn::BitCast(Ints(), at(5)), hn::Set(Ints(), rivalry))));
+      return test.rivalsIn<HasLabels>(blocks_[i / BoxBlock::kWidth], i % BoxBlock::kWidth);
     };
-    if (size_ >= kIndexedFrom) {
-      return index_.anyNear(box, size_, hn::Lanes(d), [&](size_t i) HWY_ATTR { return !hn::AllFalse(d, exceeds(i)); });
-    }
+    if (size_ >= kIndexedFrom)
+      return index_.anyNear(box, size_, kLanes, [&](size_t i) HWY_ATTR { return !hn::AllFalse(Floats(), exceeds(i)); });
     // An early exit would cost more in wrong guesses of the branch than it saves.
-    auto any = hn::MaskFalse(d);
-    for (size_t i = 0; i < size_; i += hn::Lanes(d)) any = hn::Or(any, exceeds(i));
-    return !hn::AllFalse(d, any);
+    auto any = hn::MaskFalse(Floats());
+    for (size_t i = 0; i < size_; i += kLanes) any = hn::Or(any, exceeds(i));
+    return !hn::AllFalse(Floats(), any);
   }
 
  private:
-  /// Below this, testing them all is quicker than asking the index.
-  static constexpr size_t kIndexedFrom = 128;
-
   Box keptAt(size_t i) const {
-    return {memory_[i], memory_[stride_ + i], memory_[2 * stride_ + i], memory_[3 * stride_ + i]};
+    const BoxBlock& block = blocks_[i / BoxBlock::kWidth];
+    const size_t lane = i % BoxBlock::kWidth;
+    return {block.left[lane], block.top[lane], block.right[lane], block.bottom[lane]};
   }
 
-  float* memory_;
-  size_t stride_;
+  std::array<BoxBlock, kMost / BoxBlock::kWidth> blocks_;
   float threshold_;
   BoxIndex index_;
   size_t size_ = 0;
@@ -164,15 +155,11 @@ struct Scratch {
   Scratch(std::byte* memory, const NmsLayout<int64_t>& layout)
       : keys(reinterpret_cast<uint64_t*>(memory)),
         indices(reinterpret_cast<uint32_t*>(keys + layout.candidates)),
-        scores(reinterpret_cast<float*>(indices + layout.candidates)),
-        kept(scores + layout.candidates),
-        keptStride(layout.kept) {}
+        scores(reinterpret_cast<float*>(indices + layout.candidates)) {}
 
   uint64_t* keys;
   uint32_t* indices;
   float* scores;
-  float* kept;
-  size_t keptStride;
 };
 
 /// Takes a group's candidates in order. The best often fill the quota, so they come in bands of scores, and the rest
@@ -230,34 +217,99 @@ struct OneBand {
   std::span<const uint64_t> keys;
 };
 
-/// Writes the indices that one group keeps, and gives their number. The plain case has float32 boxes with one label.
-template <bool IsPlain, class Source>
-HWY_FLATTEN uint32_t selectFrom(Source& bands, Candidates from, const NmsSettings& settings, const Scratch& scratch,
-                                uint32_t* selected) {
-  if (IsPlain)
-    from = {from.boxes, nullptr, from.image, TYPE_FLOAT32, from.count, 1, from.flags & (NMS_CENTERED | NMS_MAY_FLIP)};
-  const auto most = static_cast<size_t>(settings.most);
-  KeptBoxes<!IsPlain> kept(scratch.kept, scratch.keptStride, settings.iouThreshold);
-  while (!bands.isDone() && kept.size() < most) {
-    const std::span<const uint64_t> keys = bands.next();
-    // Boxes are read a batch ahead, so that their cache misses overlap.
-    std::array<Box, 32> batch;
-    for (size_t start = 0; start < keys.size() && kept.size() < most; start += batch.size()) {
-      const size_t size = std::min(batch.size(), keys.size() - start);
-      for (size_t i = 0; i < size; ++i) batch[i] = candidateAt(&from, static_cast<uint32_t>(keys[start + i]));
-      for (size_t i = 0; i < size && kept.size() < most; ++i) {
-        const auto index = static_cast<uint32_t>(keys[start + i]);
-        if (kept.suppress(batch[i], rivalryOf(&from, index))) continue;
-        selected[kept.size()] = index;
-        kept.add(batch[i], rivalryOf(&from, index));
+/// What a Selector writes.
+struct Room {
+  uint32_t* selected;
+  std::byte* tree;
+  int64_t treeBoxes;
+};
+
+/// Takes one group's candidates, in their order. The plain case has float32 boxes with one label.
+template <bool IsPlain>
+class Selector {
+ public:
+  Selector(const Candidates& from, const NmsSettings& settings, const Room& room)
+      : from_(from), threshold_(settings.iouThreshold), most_(settings.most), room_(room), first_(threshold_) {}
+
+  template <class Source>
+  HWY_FLATTEN uint32_t takeAll(Source& bands) {
+    while (!bands.isDone() && kept_ < most_) {
+      std::span<const uint64_t> keys = bands.next();
+      if (!hasTree_) keys = keys.subspan(takeFirst(keys));
+      while (!keys.empty() && kept_ < most_) {
+        const size_t count = std::min<size_t>(keys.size(), room_.treeBoxes);
+        takeByTree(keys.first(count));
+        keys = keys.subspan(count);
       }
     }
+    return kept_;
   }
-  return kept.size();
-}
+
+ private:
+  using First = KeptBoxes<!IsPlain>;
+
+  Candidates candidates() const {
+    if (!IsPlain) return from_;
+    return {
+        from_.boxes, nullptr, from_.image, TYPE_FLOAT32, from_.count, 1, from_.flags & (NMS_CENTERED | NMS_MAY_FLIP)};
+  }
+
+  /// Whether so many are likely to be kept that the tree had better come early.
+  bool paysForTree(size_t keys) const {
+    return kept_ >= First::kIndexedFrom && keys >= 4 * First::kMost && most_ >= 4 * First::kMost;
+  }
+
+  /// Gives how many it has taken.
+  size_t takeFirst(std::span<const uint64_t> keys) {
+    const Candidates from = candidates();
+    // Boxes are read a batch ahead, so that their cache misses overlap.
+    std::array<Box, 32> batch;
+    const size_t most = std::min(most_, First::kMost);
+    size_t next = 0;
+    while (next < keys.size() && kept_ < most && !paysForTree(keys.size())) {
+      const size_t size = std::min(batch.size(), keys.size() - next);
+      for (size_t i = 0; i < size; ++i) batch[i] = candidateAt(&from, static_cast<uint32_t>(keys[next + i]));
+      for (size_t i = 0; i < size && kept_ < most; ++i, ++next) {
+        const auto index = static_cast<uint32_t>(keys[next]);
+        if (first_.suppress(batch[i], rivalryOf(&from, index))) continue;
+        room_.selected[kept_++] = index;
+        first_.add(batch[i], rivalryOf(&from, index));
+      }
+    }
+    return next;
+  }
+
+  HWY_NOINLINE HWY_FLATTEN void takeByTree(std::span<const uint64_t> keys) {
+    const Candidates from = candidates();
+    hasTree_ = true;
+    BoxTree<!IsPlain> tree(room_.tree, from, keys, threshold_);
+    for (const uint32_t index : std::span(room_.selected, kept_))
+      tree.suppressBy(candidateAt(&from, index), rivalryOf(&from, index));
+    for (size_t i = 0; i < keys.size() && kept_ < most_; ++i) {
+      if (!tree.take(i)) continue;
+      const auto index = static_cast<uint32_t>(keys[i]);
+      room_.selected[kept_++] = index;
+      tree.suppressBy(tree.boxOf(i), rivalryOf(&from, index));
+    }
+  }
+
+  Candidates from_;
+  float threshold_;
+  size_t most_;
+  Room room_;
+  First first_;
+  size_t kept_ = 0;
+  bool hasTree_ = false;
+};
 
 bool isPlain(const Candidates& from) {
   return from.type == TYPE_FLOAT32 && from.labels == 1 && (from.flags & NMS_ANCHORED) == 0;
+}
+
+template <class Source>
+uint32_t selectFrom(Source& bands, const Candidates& from, const NmsSettings& settings, const Room& room) {
+  if (isPlain(from)) return Selector<true>(from, settings, room).takeAll(bands);
+  return Selector<false>(from, settings, room).takeAll(bands);
 }
 
 uint32_t selectGroup(FloatPointer scores, const NmsSettings& settings, const NmsLayout<int64_t>& layout, int64_t group,
@@ -266,14 +318,13 @@ uint32_t selectGroup(FloatPointer scores, const NmsSettings& settings, const Nms
   Candidates from = settings.from;
   from.image = group / settings.groupsPerImage;
   Bands bands(asFloat32(scores + group * from.count, from.count, scratch.scores), settings, scratch);
-  return (isPlain(from) ? selectFrom<true, Bands> : selectFrom<false, Bands>)(bands, from, settings, scratch, selected);
+  return selectFrom(bands, from, settings, {selected, memory + layout.tree, layout.treeBoxes});
 }
 
-uint32_t selectSorted(std::span<const uint64_t> keys, const NmsSettings& settings, const NmsLayout<int64_t>& layout,
-                      std::byte* memory, uint32_t* selected) {
+uint32_t selectSorted(std::span<const uint64_t> keys, const NmsSettings& settings, int64_t treeBoxes, std::byte* tree,
+                      uint32_t* selected) {
   OneBand band{keys};
-  const auto select = isPlain(settings.from) ? selectFrom<true, OneBand> : selectFrom<false, OneBand>;
-  return select(band, settings.from, settings, Scratch(memory, layout), selected);
+  return selectFrom(band, settings.from, settings, {selected, tree, treeBoxes});
 }
 
 }  // namespace
@@ -292,24 +343,30 @@ constexpr int64_t kScoresPerTask = 8192;
 
 }  // namespace
 
-uint32_t selectAmong(std::span<const uint64_t> keys, const NmsSettings& settings, const NmsLayout<int64_t>& layout,
-                     std::byte* scratch, uint32_t* selected) {
-  return HWY_DYNAMIC_DISPATCH(selectSorted)(keys, settings, layout, scratch, selected);
+uint32_t selectAmong(std::span<const uint64_t> keys, const NmsSettings& settings, int64_t treeBoxes, std::byte* scratch,
+                     uint32_t* selected) {
+  return HWY_DYNAMIC_DISPATCH(selectSorted)(keys, settings, treeBoxes, scratch, selected);
 }
 
-NmsSelection::NmsSelection(const plugin::Call& call, const NmsSettings& settings) : most_(settings.most) {
+NmsSelection::NmsSelection(const plugin::Call& call, const NmsSettings& settings, int64_t room) {
   const int64_t groups = settings.groups;
-  const NmsLayout<int64_t> layout(groups, settings.from.count, most_, call.workers());
-  results_ = reinterpret_cast<uint32_t*>(call.workspace() + layout.results);
+  const NmsLayout<int64_t> layout(groups, settings.from.count, settings.most, room, call.workers());
+  results_ = reinterpret_cast<std::span<const uint32_t>*>(call.workspace() + layout.results);
+  auto* indices = reinterpret_cast<uint32_t*>(results_ + groups);
+  std::atomic<int64_t> size = 0;
 
   const int64_t perTask = kScoresPerTask / (settings.from.count + 1) + 1;
   call.parallelFor(ceilDiv(groups, perTask), [&](int64_t task, int worker) {
     std::byte* scratch = call.workspace() + (groups < call.workers() ? task : worker) * layout.perWorker;
+    auto* selected = reinterpret_cast<uint32_t*>(scratch + layout.selected);
     for (int64_t group = task * perTask; group < std::min(groups, (task + 1) * perTask); ++group) {
-      uint32_t* result = resultOf(group);
-      *result = HWY_DYNAMIC_DISPATCH(selectGroup)(call.input(1), settings, layout, group, scratch, result + 1);
+      const uint32_t count =
+          HWY_DYNAMIC_DISPATCH(selectGroup)(call.input(1), settings, layout, group, scratch, selected);
+      const int64_t start = count > 0 ? size.fetch_add(count, std::memory_order_relaxed) : 0;
+      if (start + count <= room) results_[group] = {indices + start, std::copy_n(selected, count, indices + start)};
     }
   });
+  size_ = size;
 }
 
 }  // namespace ferrule::ops

@@ -3,11 +3,12 @@
 #include <ferrule/plugin/call.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
 
-#include "box_index.hpp"
+#include "nms_common.h"
 
 namespace ferrule::ops {
 
@@ -22,46 +23,78 @@ struct NmsSettings {
   float iouThreshold;
 };
 
-/// The workspace, as formulas when it is declared and as numbers when it is used.
+/// Some boxes, a coordinate to an array. Where they are the bounds of others, `area` and `more` are the least and the
+/// most of their areas. Otherwise `more` has the bits of each one's rivalry.
+struct alignas(64) BoxBlock {
+  static constexpr int kWidth = 16;
+  using Lanes = std::array<float, kWidth>;
+
+  Lanes left, top, right, bottom, area, more;
+};
+
+inline constexpr int64_t kMostTreeBoxes = 1 << 26;
+
+/// Room for a vector past the end, in whole cache lines.
+template <class Number>
+Number padded(Number count) {
+  return (count + 31) / 16 * 16;
+}
+
+/// These two are parts of the workspace, as formulas when it is declared and as numbers when it is used. A tree starts
+/// with its blocks.
+template <class Number>
+struct TreeLayout {
+  explicit TreeLayout(Number count)
+      : blocks(count / (BoxBlock::kWidth - 1) + 8),
+        boxes(blocks * int64_t{sizeof(BoxBlock)}),
+        order(boxes + padded(count) * int64_t{sizeof(Box)}),
+        places(order + padded(count) * 8),
+        live(places + padded(count) * 4),
+        bytes(live + padded(blocks) * 4) {}
+
+  Number blocks, boxes, order, places, live, bytes;
+};
+
 template <class Number>
 struct NmsLayout {
-  /// Room for a vector past the end, in whole cache lines.
-  static Number padded(Number count) { return (count + 31) / 16 * 16; }
-
-  NmsLayout(Number groups, Number count, Number most, Number workers)
-      : candidates(padded(count)),
-        kept(padded(most)),
-        perWorker(candidates * 16 + kept * 24 + BoxIndex::bytesFor(most)) {
+  /// `room` is for the indices that all the groups keep.
+  NmsLayout(Number groups, Number count, Number most, Number room, Number workers) : candidates(padded(count)) {
     using std::min;
+    treeBoxes = min(most * 8 + 4096, min(count, count * 0 + kMostTreeBoxes));
+    selected = candidates * 16;
+    tree = selected + padded(most) * 4;
+    perWorker = tree + TreeLayout<Number>(treeBoxes).bytes;
     results = perWorker * min(workers, groups);
-    bytes = results + groups * (most + 1) * 4;
+    bytes = results + groups * 16 + room * 4;
   }
 
   Number candidates;  ///< A worker has this many keys, indices and widened scores,
-  Number kept;        ///< and six arrays of this many words for the boxes that it keeps, and their index.
+  Number selected;    ///< then the indices that its group keeps,
+  Number tree;        ///< and a tree of up to
+  Number treeBoxes;   ///< so many candidates.
   Number perWorker;
-  Number results;  ///< Each group has its count and then its indices, so that threads share few cache lines.
+  Number results;  ///< A span for each group, and then the indices.
   Number bytes;
 };
 
 /// Takes the candidates of one group's sorted `keys` greedily, writes the indices that it keeps, and gives their
-/// number. `scratch` is one worker's part of `layout`, of which it needs no room for candidates.
-uint32_t selectAmong(std::span<const uint64_t> keys, const NmsSettings& settings, const NmsLayout<int64_t>& layout,
-                     std::byte* scratch, uint32_t* selected);
+/// number. `scratch` is for a tree of `treeBoxes`.
+uint32_t selectAmong(std::span<const uint64_t> keys, const NmsSettings& settings, int64_t treeBoxes, std::byte* scratch,
+                     uint32_t* selected);
 
 /// Selects when it is made, and keeps the result in the workspace.
 class NmsSelection {
  public:
-  NmsSelection(const plugin::Call& call, const NmsSettings& settings);
+  NmsSelection(const plugin::Call& call, const NmsSettings& settings, int64_t room);
 
+  /// How many all the groups keep. If that is above the room, their indices are lost.
+  int64_t size() const { return size_; }
   /// The indices of a group's kept scores, from the best down.
-  std::span<const uint32_t> operator[](int64_t group) const { return {resultOf(group) + 1, *resultOf(group)}; }
+  std::span<const uint32_t> operator[](int64_t group) const { return results_[group]; }
 
  private:
-  uint32_t* resultOf(int64_t group) const { return results_ + group * (most_ + 1); }
-
-  uint32_t* results_;
-  int64_t most_;
+  std::span<const uint32_t>* results_;
+  int64_t size_;
 };
 
 }  // namespace ferrule::ops

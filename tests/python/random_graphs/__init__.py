@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from . import elementwise, layers, patterns, shape_arithmetic, special, views
+from . import elementwise, layers, patterns, shape_arithmetic, special, transformers, views
 from .graph import MOST_ERROR, Graph, RejectedError, need, run_onnxruntime, scale_of
 from .problem import Problem, declared_shapes, shape_ranges, shrink
 
@@ -40,7 +40,9 @@ def grow(source):
     g = Graph(source, source.choice(OPSETS), source.choice([1, 3, 3]))
     add_inputs(g)
     # Each graph favours some families, so that their recipes meet each other often.
-    families = [each.RECIPES for each in (elementwise, layers, views, shape_arithmetic, patterns, special)]
+    families = [
+        each.RECIPES for each in (elementwise, layers, views, shape_arithmetic, patterns, transformers, special)
+    ]
     if g.chance(0.3):
         families.append(special.FOREIGN_RECIPES)
     odds = {}

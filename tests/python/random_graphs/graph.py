@@ -22,8 +22,8 @@ ROUNDING, MOST_ERROR, MARGIN = 1e-6, 3e-5, 1e-3
 
 EXACT = set(
     """Abs Cast Ceil Clip Concat ConstantOfShape DepthToSpace Dropout Expand Flatten Floor Gather GatherElements
-    GlobalMaxPool Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Round Sign Slice SpaceToDepth Split
-    Squeeze Tile TopK Transpose Unsqueeze Where""".split()  # noqa: SIM905
+    GatherND ScatterElements ScatterND GlobalMaxPool Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape
+    Round Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
 
 

@@ -7,7 +7,6 @@ from .graph import need
 from .layers import (
     convolve,
     convolve_transposed,
-    epsilon_for,
     factor,
     image,
     multiply_matrices,
@@ -177,18 +176,31 @@ def squeeze_and_excite(g):
     s.commuted("Mul", s.same(x), s.inner(g.node(g.choose("Sigmoid", "HardSigmoid"), logits)))
 
 
-def spelt_layer_norm(g):
-    x, s = g.pick(ranks=range(2, 5), where=lambda x: x.least(0) > 0), Spelling(g, 0.1)
-    epsilon = epsilon_for(g, x, lambda sizes: math.prod(sizes[:-1])) or 1e-5
+def parallel_convolutions(g):
+    x, s = image(g, [4]), Spelling(g, 0.1)
+    filters, stride, side = g.choose(3, 8), g.choose(1, 2), g.choose(1, 1, 3)
 
-    def mean(value):
-        return s.inner(reduce_axes(g, "ReduceMean", value, [s.usually(g.spelt(x.rank - 1, x.rank), x.rank - 2)]))
+    def branch(side, pad):
+        weights = g.weights([s.usually(filters, 1), x.size(1), side, side], -0.3, 0.3)
+        bias = g.weights([weights.size(0)]) if g.chance(0.6) else None
+        return s.inner(g.node("Conv", s.same(x), weights, bias, pads=[pad] * 4, strides=[s.usually(stride, 1)] * 2))
 
-    centred = s.inner(g.node("Sub", s.same(x), mean(x)))
-    need(centred.rank == x.rank)
-    variance = mean(g.node("Pow", centred, g.constant(s.usually(2, 4))))
-    y = g.node("Div", centred, s.inner(g.node("Sqrt", g.node("Add", variance, g.constant(epsilon)))))
-    s.commuted("Add", s.commuted("Mul", s.inner(y), g.weights([x.size(-1)])), g.weights([x.size(-1)]))
+    s.commuted("Add", branch(3, 1), branch(side, s.usually(side // 2, 1 - side // 2)))
+
+
+def pyramid(g):
+    need(g.opset >= 11)
+    s, batch = Spelling(g, 0.1), g.pick().dims[0]
+    sides = [tuple(g.between(1, 4) for _ in range(g.cases)) for _ in range(2)]
+    small = g.input([batch, g.choose(16, 24), *sides])
+    large = g.input([batch, g.choose(16, 19), *(tuple(2 * size for size in side) for side in sides)])
+    resizing = [g.constant([]), g.constant([1, 1, 2, 2])]
+    enlarged = s.inner(g.node("Resize", small, *resizing, mode=s.usually("nearest", "linear")))
+    joined = s.inner(g.node("Concat", *g.random.sample([enlarged, large], 2), axis=g.spelt(1, 4)))
+    for _ in range(g.between(1, 2)):
+        weights = g.weights([g.choose(5, 8), joined.size(1), 1, 1], -0.3, 0.3)
+        y = g.node("Conv", joined, weights, pads=s.usually(None, [1] * 4), strides=s.usually(None, [2, 1]))
+        any_activation(g, s, y)
 
 
 def attention_level(g, s, planes, queries, points, is_from_rows):
@@ -239,6 +251,7 @@ RECIPES = {
     prologue: 4,
     dense_block: 3,
     squeeze_and_excite: 3,
-    spelt_layer_norm: 2,
+    parallel_convolutions: 2,
+    pyramid: 2,
     deformable_attention: 3,
 }
