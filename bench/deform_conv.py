@@ -31,6 +31,10 @@ LAYERS = [
     Layer("CenterNet, batch of 4", (4, 256, 32, 32), 128),
     Layer("EDVR, 8 groups of offsets", (1, 64, 90, 160), 64, offset_groups=8),
     Layer("Odd sizes", (1, 50, 91, 101), 50),
+    Layer("72 channels", (1, 72, 67, 120), 72),
+    Layer("96 channels", (2, 96, 45, 80), 96),
+    Layer("144 channels", (1, 144, 57, 43), 160),
+    Layer("200 channels", (1, 200, 33, 47), 200),
     Layer("Depthwise, 5×5", (1, 96, 56, 56), 96, groups=96, kernel=5),
     Layer("Small", (1, 32, 19, 19), 32),
 ]

@@ -25,6 +25,8 @@ class Warp(NamedTuple):
 WARPS = [
     Warp("Optical flow, a frame", (1, 3, 540, 960), (540, 960), padding="border", align_corners=1),
     Warp("Optical flow, 1080p", (1, 3, 1080, 1920), (1080, 1920), padding="border", align_corners=1),
+    Warp("A rough flow", (1, 3, 480, 640), (480, 640), "rough"),
+    Warp("A rough flow, 1080p", (1, 3, 1080, 1920), (1080, 1920), "rough"),
     Warp("PWC-Net's features", (1, 64, 56, 128), (56, 128)),
     Warp("Odd sizes", (1, 70, 91, 123), (91, 123)),
     Warp("RAFT's correlation", (7040, 1, 27, 64), (9, 9), "window", align_corners=1),
@@ -41,7 +43,10 @@ WARPS = [
 
 
 def make_grid(warp: Warp, random: np.random.Generator) -> Any:
-    """A smooth flow of a few percent, a turn by up to 30 degrees, a window of pixels, or points anywhere."""
+    """A smooth flow of a few percent, a turn by up to 30 degrees, a window of pixels, or points anywhere.
+
+    In a rough flow, neighbours are scattered by about 10 pixels.
+    """
     batch, axes = warp.x[0], len(warp.points)
     if warp.grid == "scattered":
         return random.uniform(-1.05, 1.05, (batch, *warp.points, axes))
@@ -49,6 +54,8 @@ def make_grid(warp: Warp, random: np.random.Generator) -> Any:
     identity = np.stack(np.meshgrid(*lines, indexing="ij")[::-1], -1)
     if warp.grid == "window":
         return random.uniform(-1, 1, (batch, 1, 1, 2)) + identity * 8 / np.array(warp.x[:1:-1])
+    if warp.grid == "rough":
+        return identity + random.normal(0, 20, (batch, *identity.shape)) / np.array(warp.x[:1:-1])
     if warp.grid == "turn":
         turns = [[[np.cos(a), np.sin(a)], [-np.sin(a), np.cos(a)]] for a in random.uniform(-0.52, 0.52, batch)]
         return np.stack([identity @ turn for turn in turns])

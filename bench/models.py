@@ -1,108 +1,96 @@
-"""The other whole models of zoo.py, beside ONNX Runtime."""
+"""The transformers and two-stage detectors of zoo.py, beside ONNX Runtime and OpenVINO, in float32."""
 
 import json
+import math
 import re
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import layers
+import manual
 import numpy as np
-import onnx
 import onnxruntime
-from convnets import FOLDER, KINDS
-from convolutional import OUR_PEAK, THEIR_PEAK
-from timing import THREADS, Work, duration, in_new_process, print_header, print_row, race, require
+import peers
+from convnets import FOLDER
+from convolutional import OUR_PEAK, THEIR_PEAK, TOLERANCE, arrays_of, ratio_of
+from timing import THREADS, Work, duration, in_new_process, race, require, table_header, table_row
 
 import ferrule
 
-PROFILED_RUNS = 5
-HAS_OUR_NODES = re.compile("R-CNN|RT-DETR|Deformable")
+# Nothing was tuned on DistilGPT2 and DINOv2-S.
+NAMES = ["MiniLM", "ViT-B16", "Whisper-tiny's encoder", "DistilGPT2", "DINOv2-S", "DETR", "RT-DETR"]
+NAMES += ["RT-DETR, traced", "RT-DETRv2, traced", "Deformable DETR", "Mask R-CNN"]
 
 
-def session_of(path: Path, profile: Path | None = None) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = THREADS, 3
-    options.enable_profiling, options.profile_file_prefix = profile is not None, str(profile)
-    return onnxruntime.InferenceSession(path, options)
+def with_ferrule(engine: Path, inputs: dict[str, Any]) -> Work:
+    return partial(ferrule.load(engine).context().run, inputs)
 
 
-def theirs(path: Path, inputs: dict[str, Any]) -> Work:
-    return partial(session_of(path).run, None, inputs)
+def products_of(event: dict[str, Any]) -> float:
+    """The multiply-adds of a node in ONNX Runtime's profile."""
+    inputs, outputs = (
+        [next(iter(each.values())) for each in event[f"{side}_type_shape"]] for side in ("input", "output")
+    )
+    if event["op_name"] == "MatMul":
+        return float(math.prod(outputs[0]) * inputs[0][-1])
+    if event["op_name"] == "Gemm":
+        return float(math.prod(inputs[0]) * outputs[0][1])
+    if event["op_name"] == "Attention":
+        return float(2 * math.prod(inputs[0]) * inputs[1][-2])
+    if event["op_name"] == "ConvTranspose":
+        return float(math.prod(inputs[0]) * math.prod(inputs[1][1:]))
+    if event["op_name"] != "Conv":
+        return 0
+    is_winograd = inputs[1][1:] == [inputs[0][1], 3, 3] and inputs[0][2:] == outputs[0][2:]
+    return float(math.prod(outputs[0]) * math.prod(inputs[1][1:]) / (layers.WINOGRAD_GAIN if is_winograd else 1))
 
 
-def ours(path: Path, inputs: dict[str, Any]) -> Work:
-    engine = ferrule.load(path)
-    return lambda: list(engine.run(inputs).values())
-
-
-def attention_nodes(graph: onnx.GraphProto) -> set[str]:
-    """The nodes from each GridSample to its ReduceSum, and the Transposes that make its planes from rows."""
-    makers = {output: node for node in graph.node for output in node.output}
-    names: set[str] = set()
-    reached: set[str] = set()
-    for node in graph.node:
-        if node.op_type == "GridSample" and (turn := makers[makers[node.input[0]].input[0]]).op_type == "Transpose":
-            names.add(turn.name)
-        if node.op_type == "GridSample" or reached.intersection(node.input):
-            names.add(node.name)
-            reached.update(node.output if node.op_type != "ReduceSum" else [])
-    return names
-
-
-def replaced_seconds(path: Path, inputs: dict[str, Any]) -> float:
-    """ONNX Runtime's time in the nodes that Ferrule takes, by its own profile: each node's least."""
-    names = attention_nodes(onnx.load(path, load_external_data=False).graph)
+def floor_of(path: Path, inputs: dict[str, Any]) -> float:
+    """Some shapes depend on the data, so they are read from a run of the model as it is written."""
     with tempfile.TemporaryDirectory() as folder:
-        session = session_of(path, Path(folder, "profile"))
-        for _ in range(PROFILED_RUNS):
-            session.run(None, inputs)
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_profiling, options.profile_file_prefix, options.log_severity_level = True, f"{folder}/run", 3
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        session = onnxruntime.InferenceSession(path, options)
+        session.run(None, inputs)
         events = json.loads(Path(session.end_profiling()).read_text())
-    times = defaultdict(list)
-    for event in events:
-        name = event["name"].removesuffix("_kernel_time")
-        if event["cat"] == "Node" and (name in names or event["args"]["op_name"] in ("RoiAlign", "NonMaxSuppression")):
-            times[name].append(event["dur"])
-    return sum(map(min, times.values())) * 1e-6
+    products = sum(products_of(event["args"]) for event in events if "input_type_shape" in event.get("args", {}))
+    return products / layers.products_per_second() / THREADS
 
 
-def own_seconds(engine: Path, inputs: dict[str, Any]) -> float:
-    """Ferrule's time in its own nodes, by `ferrule bench`."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["ferrule", "bench", str(engine), "--json", "--runs", str(PROFILED_RUNS)]
-        for name, array in inputs.items():
-            np.save(f"{folder}/{name}.npy", array)
-            command += ["--input", f"{name}={folder}/{name}.npy"]
-        steps = json.loads(subprocess.check_output(command))["steps"]
-    return float(sum(step["milliseconds"] for step in steps if step["kind"] == "operator")) * 1e-3
+def rows_of(name: str, rounds: int, engine: Path) -> Iterator[list[str]]:
+    """Ferrule's engine is built once, and told no shape."""
+    subprocess.run([sys.executable, Path(__file__).with_name("zoo.py"), FOLDER, name], check=True)
+    path = FOLDER / name / "model.onnx"
+    subprocess.run(["ferrule", "build", path, "-o", engine], check=True, capture_output=True)
+    for case in sorted(path.parent.glob("*.npz")):
+        inputs = dict(np.load(case))
+        runs = {runtime: partial(run, path, inputs) for runtime, run in peers.RUNTIMES.items()}
+        timings = race({"Ferrule": partial(with_ferrule, engine, inputs), **runs}, rounds, arrays_of)
+        for runtime, timing in timings.items():
+            for actual, wanted in zip(timing.result, timings["ONNX Runtime"].result, strict=True):
+                # OpenVINO's TopK puts equal scores in another order.
+                errors = np.sort(actual, None) - np.sort(wanted, None) if runtime == "OpenVINO" else actual - wanted
+                require(np.abs(errors).max() <= TOLERANCE * np.abs(wanted).max(), f"{runtime} on {name}")
+        times = {runtime: timing.seconds for runtime, timing in timings.items()}
+        peaks = in_new_process(OUR_PEAK, engine, case)[1], in_new_process(THEIR_PEAK, path, case)[1]
+        seconds = *times.values(), floor_of(path, inputs)
+        yield [name, case.stem, *map(duration, seconds), f"{ratio_of(times):.2f}×", "{:.0f} and {:.0f}".format(*peaks)]
 
 
-def main(rounds: int, only: str) -> None:
-    subprocess.run([sys.executable, Path(__file__).with_name("zoo.py"), FOLDER], check=True)
-    print_header("Model", "Input", "Ferrule", "ONNX Runtime", "Ratio", "In our nodes", "Saved there", "Peak MiB")
-    for case in sorted(FOLDER.glob("[!.]*/*.npz")):
-        if not re.search(only, case.parent.name) or any(case.parent.name in names for names in KINDS.values()):
-            continue
-        model, inputs = case.with_name("model.onnx"), dict(np.load(case))
-        with tempfile.NamedTemporaryFile() as file:
-            engine = Path(file.name)
-            subprocess.run(["ferrule", "build", model, "-o", engine], check=True, capture_output=True)
-            own, peer = race(
-                {"ours": partial(ours, engine, inputs), "theirs": partial(theirs, model, inputs)}, rounds
-            ).values()
-            replaced = replaced_seconds(model, inputs) if HAS_OUR_NODES.search(case.parent.name) else 0
-            taken = own_seconds(engine, inputs) if replaced else 0
-            memory = (
-                f"{in_new_process(OUR_PEAK, engine, case)[1]:.0f} and {in_new_process(THEIR_PEAK, model, case)[1]:.0f}"
-            )
-        require(
-            all(np.allclose(a, b, 1e-3, 1e-3) for a, b in zip(own.result, peer.result, strict=True)), case.parent.name
-        )
-        saving = (
-            [f"{duration(taken)} and {duration(replaced)}", f"{1 - taken / replaced:.0%}"] if replaced else ["", ""]
-        )
-        times = duration(own.seconds), duration(peer.seconds), f"{peer.seconds / own.seconds:.2f}×"
-        print_row([case.parent.name, case.stem, *times, *saving, memory])
+def main(rounds: int, only: str, writes: bool) -> None:
+    lines = [table_header("Model", "Input", "Ferrule", *peers.RUNTIMES, "Floor", "Ratio", "Peak MiB")]
+    print(lines[0])
+    for name in filter(re.compile(only).search, NAMES):
+        with tempfile.NamedTemporaryFile() as engine:
+            for row in rows_of(name, rounds, Path(engine.name)):
+                lines.append(table_row(row))
+                print(lines[-1], flush=True)
+    if writes:
+        manual.replace_table("models", "\n".join(lines))

@@ -21,6 +21,7 @@ class Scene(NamedTuple):
     most: int
     iou: float = 0.5
     noise: float = 0.0  # The share of all the other scores that are above it too.
+    side: int = 1280  # Of the image.
 
 
 SCENES = [
@@ -34,6 +35,9 @@ SCENES = [
     Scene("One crowded class", 1, 1, 10000, 150, 1.0, 10000),
     Scene("One crowded class, best 100", 1, 1, 10000, 150, 1.0, 100),
     Scene("Region proposals", 1, 1, 6000, 1500, 1.0, 1000, 0.7),
+    Scene("Thousands of objects", 1, 1, 15000, 3000, 1.0, 15000, side=5000),
+    Scene("Thousands of objects, crowded", 1, 1, 12000, 2000, 1.0, 12000),
+    Scene("An aerial survey", 1, 1, 100000, 30000, 1.0, 100000, 0.3, side=30000),
     Scene("Mostly separate boxes", 1, 1, 20001, 20001, 1.0, 20001),
     Scene("Tiny", 1, 3, 61, 5, 0.5, 10),
 ]
@@ -46,7 +50,7 @@ def make_inputs(scene: Scene) -> dict[str, Any]:
     shape = scene.batch, scene.boxes
     owners = random.integers(0, scene.objects, shape)
     sizes = random.uniform(20, 120, (scene.objects, 2))[owners]
-    centres = random.uniform(0, 1280, (scene.objects, 2))[owners] + sizes * random.normal(0, 0.08, (*shape, 2))
+    centres = random.uniform(0, scene.side, (scene.objects, 2))[owners] + sizes * random.normal(0, 0.08, (*shape, 2))
     sizes *= random.lognormal(0, 0.1, (*shape, 2))
     is_own = random.integers(0, scene.classes, scene.objects)[owners][:, None] == np.arange(scene.classes)[:, None]
     passes = random.random(is_own.shape) < np.where(is_own, scene.candidates, scene.noise)

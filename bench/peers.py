@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -39,27 +40,35 @@ def one_node(
     return helper.make_model(graph, ir_version=10, opset_imports=imports)
 
 
-def onnxruntime_session(model: onnx.ModelProto, threads: int = THREADS) -> Any:
+def source_of(model: onnx.ModelProto | Path) -> bytes | Path:
+    return model if isinstance(model, Path) else model.SerializeToString()
+
+
+def onnxruntime_session(model: onnx.ModelProto | Path, threads: int = THREADS) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(source_of(model), options, providers=["CPUExecutionProvider"])
 
 
-def with_onnxruntime(model: onnx.ModelProto, inputs: Mapping[str, Any], threads: int = THREADS) -> Work:
-    used = {each.name: inputs[each.name] for each in model.graph.input}
-    return partial(onnxruntime_session(model, threads).run, [each.name for each in model.graph.output], used)
+def with_onnxruntime(model: onnx.ModelProto | Path, inputs: Mapping[str, Any], threads: int = THREADS) -> Work:
+    session = onnxruntime_session(model, threads)
+    used = {each.name: inputs[each.name] for each in session.get_inputs()}
+    return partial(session.run, [each.name for each in session.get_outputs()], used)
 
 
-def with_openvino(model: onnx.ModelProto, inputs: Mapping[str, Any], threads: int = THREADS) -> Work:
-    """It shares the memory of its inputs and outputs."""
+def with_openvino(model: onnx.ModelProto | Path, inputs: Mapping[str, Any], threads: int = THREADS) -> Work:
+    """It is told the shapes, and shares the memory of its inputs and outputs."""
     import openvino
 
     core = openvino.Core()
+    read = core.read_model(source_of(model))
+    used = {each.any_name: inputs[each.any_name] for each in read.inputs}
+    read.reshape({name: list(array.shape) for name, array in used.items()})
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    request = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings).create_infer_request()
-    for each in model.graph.input:
-        request.set_tensor(each.name, openvino.Tensor(inputs[each.name], shared_memory=True))
+    request = core.compile_model(read, "CPU", settings).create_infer_request()
+    for name, array in used.items():
+        request.set_tensor(name, openvino.Tensor(array, shared_memory=True))
     return partial(request.infer, share_outputs=True)
 
 

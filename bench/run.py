@@ -36,7 +36,7 @@ def main() -> None:
         "layers": lambda: convolutional.show_layers(args.only, args.model),
         "costs": lambda: convolutional.costs(args.rounds, args.only, args.model),
         "sizes": lambda: convolutional.changing_sizes(args.rounds),
-        "models": lambda: models.main(args.rounds, args.only),
+        "models": lambda: models.main(args.rounds, args.only, args.write),
         "guests": lambda: guests.main(args.rounds),
         "building": building.main,
         "hosts": lambda: hosts.main(args.rounds, args.only),
@@ -59,7 +59,7 @@ def main() -> None:
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--only", default="", metavar="REGEX", help="only the operators' cases or the models that match")
     part.add_argument(
-        "--write", action="store_true", help="put the operators' and the networks' tables and charts into the manual"
+        "--write", action="store_true", help="put the tables of the operators, networks and models into the manual"
     )
     args = parser.parse_args()
     names = [each for name in args.names or known for each in (operators.FAMILIES if name == "operators" else [name])]

@@ -102,14 +102,56 @@ def text_detector(path: Path) -> Cases:
     return {f"{width}×{height}": {"x": page(height, width)} for height, width in ((480, 736), (640, 352))}
 
 
+def tokens(count: int, length: int) -> dict[str, Any]:
+    mask = torch.arange(length) < torch.randint(length // 2, length + 1, (count, 1))
+    return {"input_ids": torch.randint(1000, 30000, (count, length)), "attention_mask": mask.long()}
+
+
 def minilm(path: Path) -> Cases:
+    """Optimum's export."""
     shutil.copyfile(huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
-    cases = {}
-    for count, length in (1, 12), (8, 128):
-        ids = torch.randint(1000, 30000, (count, length))
-        mask = (torch.arange(length) < torch.randint(length // 2, length + 1, (count, 1))).long()
-        cases[f"{count} of {length} tokens"] = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0}
-    return cases
+    cases = {f"{count} of {length} tokens": tokens(count, length) for count, length in ((1, 12), (8, 128), (1, 512))}
+    return {name: case | {"token_type_ids": case["input_ids"] * 0} for name, case in cases.items()}
+
+
+class FirstResult(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Any, attention_mask: Any = None) -> Any:
+        return self.model(x, **{} if attention_mask is None else {"attention_mask": attention_mask})[0]
+
+
+def vit(path: Path) -> Cases:
+    model = FirstResult(transformers.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224"))
+    batch = [{0: torch.export.Dim("batch")}]
+    torch.onnx.export(
+        model.eval(), (images(2, 224, 224),), path, input_names=["x"], dynamic_shapes=batch, verbose=False
+    )
+    return {"1 of 224×224": {"x": images(1, 224, 224)}}
+
+
+def dino(path: Path) -> Cases:
+    """At a size for which it interpolates its positions."""
+    model, x = FirstResult(transformers.AutoModel.from_pretrained("facebook/dinov2-small")), images(1, 252, 322)
+    torch.onnx.export(model.eval(), (x,), path, input_names=["x"], verbose=False)
+    return {"1 of 322×252": {"x": x}}
+
+
+def whisper_encoder(path: Path) -> Cases:
+    """At opset 23, where the exporter writes ONNX's Attention."""
+    model, x = transformers.AutoModel.from_pretrained("openai/whisper-tiny").encoder, images(1, 80, 3000)[:, 0]
+    torch.onnx.export(FirstResult(model).eval(), (x,), path, input_names=["x"], opset_version=23, verbose=False)
+    return {"30 seconds": {"x": x}}
+
+
+def gpt(path: Path) -> Cases:
+    """Traced, without a cache."""
+    model, inputs = transformers.AutoModel.from_pretrained("distilbert/distilgpt2", use_cache=False), tokens(3, 77)
+    settings = {"dynamo": False, "opset_version": 17, "dynamic_axes": {name: {0: "N", 1: "S"} for name in inputs}}
+    torch.onnx.export(FirstResult(model).eval(), tuple(inputs.values()), path, input_names=list(inputs), **settings)
+    return {"3 of 77 tokens": inputs}
 
 
 class Detections(torch.nn.Module):  # type: ignore[misc]
@@ -194,6 +236,10 @@ MODELS: dict[str, Callable[[Path], Cases]] = {
     "DenseNet-121": from_timm("densenet121", 215, 247),
     "RegNetY-1.6GF": from_timm("regnety_016", 237, 205),
     "MiniLM": minilm,
+    "ViT-B16": vit,
+    "Whisper-tiny's encoder": whisper_encoder,
+    "DistilGPT2": gpt,
+    "DINOv2-S": dino,
     "DETR": detr,
     "Mask R-CNN": mask_rcnn,
     "RT-DETR": partial(rt_detr, "RTDetr", False),
