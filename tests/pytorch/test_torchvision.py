@@ -7,6 +7,8 @@ from torchvision import ops
 
 import ferrule
 
+needs_tracer = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")
+
 
 @pytest.fixture(autouse=True)
 def seeded():
@@ -99,6 +101,7 @@ def test_they_compile_and_export(as_module, check_export):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace.*deprecated")
+@needs_tracer
 def test_a_trace_serves_other_inputs():
     def function(*tensors):
         x, rois = tensors[0], tensors[5]
@@ -118,7 +121,7 @@ def categorized(count, names):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace.*deprecated")
-@pytest.mark.parametrize("form", ["eager", "traced", "compiled", "exported", "onnx"])
+@pytest.mark.parametrize("form", ["eager", pytest.param("traced", marks=needs_tracer), "compiled", "exported", "onnx"])
 @pytest.mark.parametrize(
     "names",
     [
