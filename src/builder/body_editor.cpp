@@ -94,8 +94,8 @@ std::optional<float> scalarOf(const Graph& graph, ValueId value, size_t rank) {
 
 std::optional<std::pair<float, float>> boundsOfClip(const Graph& graph, const Node& clip) {
   const auto boundOf = [&](size_t input, const char* field) {
-    return input < clip.inputs.size() && clip.inputs[input] >= 0 ? scalarOf(graph, clip.inputs[input], kMaxRank)
-                                                                 : fieldOf<float>(clip, field);
+    const ValueId bound = inputOr(clip, input);
+    return bound >= 0 ? scalarOf(graph, bound, kMaxRank) : fieldOf<float>(clip, field);
   };
   const std::optional<float> least = boundOf(1, "min");
   const std::optional<float> most = boundOf(2, "max");

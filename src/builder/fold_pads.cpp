@@ -11,7 +11,7 @@ using Ints = std::vector<int64_t>;
 
 /// The amounts before each axis and then after each, if they are constants and the node adds zeros.
 std::optional<Ints> zerosOf(const Graph& graph, const Node& pad) {
-  const auto has = [&](size_t input) { return input < pad.inputs.size() && pad.inputs[input] >= 0; };
+  const auto has = [&](size_t input) { return inputOr(pad, input) >= 0; };
   const std::optional<float> value = has(2) ? scalarOf(graph, pad.inputs[2], kMaxRank) : fieldOf<float>(pad, "value");
   if (fieldOf<std::string>(pad, "mode") != "constant" || value != 0 || has(3)) return std::nullopt;
   if (!has(1)) return fieldOf<Ints>(pad, "pads");

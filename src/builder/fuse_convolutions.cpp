@@ -24,9 +24,7 @@ void fuseConv(BodyEditor& editor, size_t index) {
   const bool hasFewChannels = fieldOf<int64_t>(conv, "group") == 1 && filters[1] <= kFewChannels;
   if (fusion.nodes.size() == 1 && !hasFewChannels) return;
   fusion.fields["any_layout"] = int64_t{hasFewChannels ? 1 : 0};
-  std::vector<ValueId> inputs = conv.inputs;
-  inputs.resize(3, -1);
-  inputs.push_back(fusion.residual);
+  const std::vector inputs{conv.inputs[0], conv.inputs[1], inputOr(conv, 2), fusion.residual};
   editor.replace(fusion.nodes,
                  {editor.make(conv, "FusedConv", inputs, fusion.result, fusion.fields, TensorLayout::kChannelsLast)});
 }
@@ -73,9 +71,9 @@ void lowerTransposed(BodyEditor& editor, size_t index) {
   fusion.takeActivation(editor, weights.shape()[0]);
   const std::string& name = graph.values[fusion.result].name;
   std::vector<ValueId> inputs{node.inputs[0], editor.addConstant(name + "/weights_by_position", weights)};
-  if (node.inputs.size() > 2 && node.inputs[2] >= 0)
-    inputs.push_back(editor.addConstant(name + "/bias_by_position",
-                                        repeated(graph.values[node.inputs[2]].constant, stride * stride)));
+  if (const ValueId bias = inputOr(node, 2); bias >= 0)
+    inputs.push_back(
+        editor.addConstant(name + "/bias_by_position", repeated(graph.values[bias].constant, stride * stride)));
   fusion.fields["pads"] =
       Ints{weights.shape()[2] - 1, weights.shape()[3] - 1, weights.shape()[2] - 1, weights.shape()[3] - 1};
   std::vector made{editor.make(node, "FusedConv", inputs, -1, fusion.fields, TensorLayout::kChannelsLast)};
@@ -102,12 +100,10 @@ void lowerTransposed(BodyEditor& editor, size_t index) {
 void narrowFirst(BodyEditor& editor, size_t index) {
   const Graph& graph = editor.graph;
   const Node& spreader = *editor.at(index);
-  const std::vector<size_t>& readers = editor.readersOf(spreader.outputs[0]);
-  const Node* conv = readers.size() == 1 ? editor.at(readers[0]) : nullptr;
+  const Node* conv = editor.onlyReaderOf(spreader.outputs[0]);
   if (conv == nullptr || !(conv->is("Conv") || conv->is("FusedConv")) || conv->site != Site::kHost ||
-      !isDenseFloat(graph, *conv) || fieldOf<std::string>(spreader, "mode") != "DCR" ||
-      fieldOf<int64_t>(*conv, "group") != 1 || listOr(*conv, "strides", 2, 1) != Ints{1, 1} ||
-      listOr(*conv, "pads", 4, 0) != Ints(4, 0))
+      fieldOf<std::string>(spreader, "mode") != "DCR" || fieldOf<int64_t>(*conv, "group") != 1 ||
+      listOr(*conv, "strides", 2, 1) != Ints{1, 1} || listOr(*conv, "pads", 4, 0) != Ints(4, 0))
     return;
   std::vector<ValueId> inputs = conv->inputs;
   std::erase(inputs, -1);
@@ -128,16 +124,15 @@ void narrowFirst(BodyEditor& editor, size_t index) {
   std::vector made{editor.make(*conv, "FusedConv", inputs, -1, fields, TensorLayout::kChannelsLast)};
   if (!made[0].match.definition) return;
   made.push_back(editor.make(spreader, "DepthToSpace", made[0].outputs, conv->outputs[0], {{"blocksize", side}}));
-  editor.replace({index, readers[0]}, std::move(made));
+  editor.replace({index, editor.indexOf(*conv)}, std::move(made));
 }
 
 }  // namespace
 
 bool isTransposedByBlocks(const Graph& graph, const Node& node) {
   const Tensor& weights = graph.values[node.inputs[1]].constant;
-  const bool hasBias = node.inputs.size() > 2 && node.inputs[2] >= 0;
-  if (weights.shape().size() != 4 || weights.count() == 0 || (hasBias && !graph.values[node.inputs[2]].constant))
-    return false;
+  const ValueId bias = inputOr(node, 2);
+  if (weights.shape().size() != 4 || weights.count() == 0 || (bias >= 0 && !graph.values[bias].constant)) return false;
   const Ints strides = listOr(node, "strides", 2, 1);
   const Ints pads = listOr(node, "pads", 4, 0);
   const Ints extra = listOr(node, "output_padding", 2, 0);

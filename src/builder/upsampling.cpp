@@ -90,7 +90,7 @@ int64_t repeatsOf(const Graph& graph, const Node& node) {
         fieldOf<std::string>(node, "keep_aspect_ratio_policy") != "stretch")
       return 0;
   }
-  const bool hasSizes = node.inputs.size() > 3 && node.inputs[3] >= 0 && graph.countOf(node.inputs[3], Case::kAny) != 0;
+  const bool hasSizes = inputOr(node, 3) >= 0 && graph.countOf(node.inputs[3], Case::kAny) != 0;
   // With a power of two, no rounding of floats can pick another pixel.
   for (const int64_t factor : {2, 4, 8}) {
     if (hasSizes) {
